@@ -1,0 +1,52 @@
+"""Generative Multi-Adversarial Networks: one generator against N discriminators, trained fast."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .config import Config
+from .errors import DataError, FastgmanError, RunError, SettingError
+from .version import __version__
+
+if TYPE_CHECKING:
+    from . import functional
+    from .data.images import load_images
+    from .game import Stats
+    from .runs.folder import load
+    from .runs.run import Run
+    from .trainer import Trainer
+
+__all__ = [
+    "Config",
+    "DataError",
+    "FastgmanError",
+    "Run",
+    "RunError",
+    "SettingError",
+    "Stats",
+    "Trainer",
+    "__version__",
+    "functional",
+    "load",
+    "load_images",
+]
+
+# These need torch, which takes seconds to import. `--help` and a refused setting should not wait for it.
+_LAZY = {
+    "Run": ".runs.run",
+    "Stats": ".game",
+    "Trainer": ".trainer",
+    "load": ".runs.folder",
+    "load_images": ".data.images",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "functional":
+        return import_module(".functional", __name__)
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,80 @@
+"""The layer tables, from which both the plain modules and the engine are built."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from typing import NamedTuple
+
+from .config import Config
+
+BASE_SIDE = 4  # of the generator's first feature map
+LEAST_CHANNELS = 4
+DROPOUT_LEVELS = 256  # one random byte decides each unit, so rates are multiples of 1/256
+NORM_MOMENTUM, NORM_EPS = 0.1, 1e-5
+
+# The paper's mix of discriminators, as (convolutions left out, divisor of the widths).
+_SHAPES = ((0, 1), (1, 1), (0, 2), (0, 4))
+
+
+class Layer(NamedTuple):
+    """A 4×4, stride-2 convolution between a fine map and a coarse one of half its side, in either direction."""
+
+    fine_channels: int
+    coarse_channels: int
+    coarse_side: int
+
+
+class Family(NamedTuple):
+    """Discriminators of one shape, which the engine runs as one group."""
+
+    members: range
+    layers: tuple[Layer, ...]
+
+    @property
+    def rows(self) -> slice:
+        """Selects the members from a tensor [N, ...] without a copy."""
+        return slice(self.members.start, self.members.stop, self.members.step)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A config applied to images of one shape."""
+
+    config: Config
+    channels: int
+    side: int
+
+    @cached_property
+    def generator_layers(self) -> tuple[Layer, ...]:
+        """From the 4×4 map to the image."""
+        return self._layers(self.config.width)[::-1]
+
+    @cached_property
+    def families(self) -> tuple[Family, ...]:
+        count = self.config.discriminators
+        shapes = _SHAPES[:count] if self.config.diverse else _SHAPES[:1]
+        return tuple(
+            Family(range(first, count, len(shapes)), self._layers(self.config.width // divisor)[: -left_out or None])
+            for first, (left_out, divisor) in enumerate(shapes)
+        )
+
+    def discriminator_layers(self, index: int) -> tuple[Layer, ...]:
+        """From the image to the map that the linear head reads."""
+        return self.families[index % len(self.families)].layers
+
+    @cached_property
+    def dropout_rates(self) -> tuple[float, ...]:
+        """One for each discriminator, spread evenly over the range. A lone discriminator gets its middle."""
+        dropout, count = self.config.dropout or 0.0, self.config.discriminators
+        first, last = dropout if isinstance(dropout, tuple) else (dropout, dropout)
+        rates = [first + (last - first) * (index / (count - 1) if count > 1 else 0.5) for index in range(count)]
+        return tuple(
+            min(max(round(rate * DROPOUT_LEVELS), 1), DROPOUT_LEVELS - 1) / DROPOUT_LEVELS if rate > 0 else 0.0
+            for rate in rates
+        )
+
+    def _layers(self, width: int) -> tuple[Layer, ...]:
+        depth = (self.side // BASE_SIDE).bit_length() - 1
+        hidden = [max(LEAST_CHANNELS, ceil(width / 2**halvings)) for halvings in reversed(range(depth))]
+        channels = [self.channels, *hidden]
+        return tuple(Layer(channels[k], channels[k + 1], self.side >> (k + 1)) for k in range(depth))

@@ -1,0 +1,75 @@
+"""What to train. Each setting is declared once, here: its default, its rule and its help."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from .objectives import OBJECTIVES
+from .presets import PRESETS
+from .rules import FLAG, OFF, SEED, Rule, check_names, integer, number, one_of, pair
+
+IMAGE_SIZES = (16, 32, 64, 128, 256)
+MEANS = ("arithmetic", "geometric", "harmonic")
+BACKENDS = ("auto", "triton", "torch", "reference")
+EPSILON = number(below=0.5)
+_FRACTION = number(below=1)
+
+
+def _setting(default: Any, rule: Rule, meaning: str) -> Any:
+    return field(default=default, metadata={"rule": rule, "meaning": meaning})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings of a run: frozen, and checked when built. The default is GMAN* with five discriminators."""
+
+    discriminators: int = _setting(5, integer(1), "How many discriminators, N")
+    batch_size: int = _setting(20, integer(1), "Real images, and as many fakes, for each discriminator in a step")
+    split_batch: bool = _setting(True, FLAG, "Give each discriminator its own images; otherwise all see one batch")
+    image_size: int | None = _setting(None, one_of(*IMAGE_SIZES) | OFF, "Image side; None takes it from the data")
+    width: int = _setting(128, integer(16, multiple_of=16), "Channels of the 4×4 layer in both networks")
+    latent_dim: int = _setting(100, integer(1), "Length of a latent vector")
+    diverse: bool = _setting(False, FLAG, "Use the paper's mix of shapes: base, shallower, half and quarter width")
+    dropout: float | tuple[float, float] | None = _setting(
+        None, _FRACTION | pair(_FRACTION) | OFF, "The discriminators' dropout: one rate, or a range to spread over them"
+    )
+    slope: float = _setting(0.2, _FRACTION, "Negative slope of the discriminators' leaky ReLU")
+    init: str = _setting("he", one_of("he", "normal"), "The discriminators' first weights: He's, or deviation 0.02")
+    objective: str = _setting("minimax", one_of(*OBJECTIVES), "What each discriminator and the generator optimise")
+    epsilon: float = _setting(0.01, EPSILON, "The squashed sigmoid stays within [ε, 1 - ε]")
+    aggregate: str = _setting("arithmetic", one_of(*MEANS, "max"), "How the N losses become the generator's loss F")
+    lam: float | str = _setting("learned", number() | one_of("learned"), "λ of the soft mean: 0 is the plain mean")
+    lam_reward: float = _setting(0.001, number(), "With a learned λ the generator minimises F - lam_reward·λ")
+    lr: float = _setting(1e-3, number(zero=False), "Adam's rate")
+    betas: tuple[float, float] = _setting((0.0, 0.99), pair(_FRACTION), "Adam's decay rates")
+    ema: float | None = _setting(
+        0.05, number(zero=False) | OFF, "Half-life of the averaged generator, as a share of the steps so far"
+    )
+    precision: str = _setting(
+        "auto", one_of("auto", "bf16", "fp32"), "The engine's arithmetic; auto is bf16 where the hardware has it"
+    )
+    seed: int = _setting(0, SEED, "Decides the first weights, the latents, dropout and the order of the images")
+
+    def __new__(cls, **settings: Any) -> Self:
+        check_names("setting", settings, [setting.name for setting in fields(cls)])
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = setting.metadata["rule"].check(setting.name, getattr(self, setting.name))
+            object.__setattr__(self, setting.name, value)
+
+    @classmethod
+    def preset(cls, *names: str, **settings: Any) -> Self:
+        """Stack presets from left to right on the defaults, then the keywords."""
+        check_names("preset", names, PRESETS)
+        stacked = {key: value for name in names for key, value in PRESETS[name].items()}
+        return cls(**(stacked | settings))
+
+    @property
+    def learns_lam(self) -> bool:
+        return self.lam == "learned" and self.aggregate in MEANS
+
+    @property
+    def images_per_step(self) -> int:
+        """How many real images, and how many latents, one step takes."""
+        return self.batch_size * (self.discriminators if self.split_batch else 1)

@@ -1,0 +1,54 @@
+"""Where, and in which arithmetic, a run computes."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from .errors import SettingError
+
+# fp32 means no TF32, and a rerun picks the same algorithms.
+_EXACT: tuple[tuple[Any, str, Any], ...] = (
+    (torch.backends.cudnn, "deterministic", True),
+    (torch.backends.cudnn, "benchmark", False),
+    (torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+    (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
+    (torch.backends.mkldnn.matmul, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+)
+
+
+def choose_device(device: str | torch.device | None) -> torch.device:
+    """The given device, checked; by default CUDA when present."""
+    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = ["cpu", *(["cuda"] if cards else []), *(f"cuda:{index}" for index in range(cards))]
+    name = ("cuda" if cards else "cpu") if device is None else str(device)
+    if name not in present:
+        raise SettingError(f"device must be one of {', '.join(map(repr, present))} on this machine; got {name!r}")
+    return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else torch.device(name)
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bf16 itself. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if precision == "bf16" or (precision == "auto" and has_bf16(device)) else torch.float32
+
+
+@contextmanager
+def own_modes(device: torch.device) -> Iterator[None]:
+    """Compute the same way whatever modes the caller has set, and put those back afterwards."""
+    with ExitStack() as stack:
+        for owner, name, value in _EXACT:
+            if (before := getattr(owner, name)) != value:
+                stack.callback(setattr, owner, name, before)
+                setattr(owner, name, value)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        yield

@@ -1,0 +1,1 @@
+"""The fused step, its players, the choice of kernels, and graph capture."""

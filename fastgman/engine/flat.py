@@ -1,0 +1,76 @@
+"""Every weight of a run in one flat buffer, beside its gradient, Adam's moments and its copies."""
+
+from dataclasses import dataclass, field
+from math import prod
+
+import torch
+from torch import Tensor
+
+from ..state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State
+
+_ALIGNMENT = 64  # elements: every slot starts where vector loads can
+CHANNELS_LAST = (0, 2, 3, 1)
+
+
+@dataclass
+class Slot:
+    """Weights of one shape from G networks, stacked. The views [G, ...] exist once the buffer is allocated."""
+
+    names: list[str]
+    shape: tuple[int, ...]  # of one weight, in torch.nn's order of elements
+    order: tuple[int, ...]  # in which those axes are stored
+    start: int
+
+    weight: Tensor = field(init=False)
+    rounded: Tensor = field(init=False)  # the weight in the compute dtype
+    gradient: Tensor = field(init=False)
+
+    def view(self, buffer: Tensor) -> Tensor:
+        stored = (len(self.names), *(self.shape[axis] for axis in self.order))
+        return buffer[self.start : self.start + prod(stored)].view(stored)
+
+    def named_views(self, buffer: Tensor) -> State:
+        standard = [self.order.index(axis) for axis in range(len(self.order))]
+        return {name: view.permute(standard) for name, view in zip(self.names, self.view(buffer), strict=True)}
+
+
+class FlatWeights:
+    """Players reserve their slots; then the buffers are allocated, once."""
+
+    def __init__(self, device: torch.device, compute_dtype: torch.dtype) -> None:
+        self.device, self.compute_dtype = device, compute_dtype
+        self.dtype = torch.promote_types(compute_dtype, torch.float32)
+        self.size = 0
+        self._slots: list[Slot] = []
+
+    def reserve(self, names: list[str], shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Slot:
+        self._slots.append(Slot(names, shape, order or tuple(range(len(shape))), self.size))
+        self.size += -(-len(names) * prod(shape) // _ALIGNMENT) * _ALIGNMENT
+        return self._slots[-1]
+
+    def allocate(self, averaged: int) -> None:
+        """The first `averaged` elements also get a running average."""
+        self.weights, self.gradients, self.mean, self.square = (self.zeros(self.size) for _ in range(4))
+        self.average = self.zeros(averaged)
+        rounds = self.compute_dtype != self.dtype
+        self.rounded = self.zeros(self.size if rounds else 0).to(self.compute_dtype)
+        for slot in self._slots:
+            slot.weight, slot.gradient = slot.view(self.weights), slot.view(self.gradients)
+            slot.rounded = slot.view(self.rounded) if rounds else slot.weight
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+    def feature_map(self, groups: int, batch: int, side: int, channels: int) -> Tensor:
+        return torch.empty(groups, batch, side, side, channels, dtype=self.compute_dtype, device=self.device)
+
+    def named_views(self) -> State:
+        """Views of all that a checkpoint keeps, under its names and in its order of elements."""
+        buffers = {"": self.weights, ADAM_MEAN: self.mean, ADAM_SQUARE: self.square, AVERAGE: self.average}
+        return {
+            prefix + name: view
+            for prefix, buffer in buffers.items()
+            for slot in self._slots
+            if slot.start < len(buffer)
+            for name, view in slot.named_views(buffer).items()
+        }

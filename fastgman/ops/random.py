@@ -1,0 +1,54 @@
+"""Random numbers that are pure functions of a key and the step, so a graph replay draws afresh with no state.
+
+The generator is SplitMix64 (Steele, Lea and Flood, 2014), in wrapping int64 arithmetic.
+"""
+
+import torch
+from torch import Tensor
+
+GAMMA = 0x9E3779B97F4A7C15 - 2**64
+MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
+SHIFTS = (30, 27, 31)
+# Two neighbours stay neighbours through the shuffle by taking the same turn in every round: 1 chance in 2**16.
+SHUFFLE_ROUNDS = 16
+_CPU_CHUNK = 2**18  # words that stay in the cache through the mix's eleven passes
+
+
+def _mix_(words: Tensor) -> Tensor:
+    shifted = torch.empty_like(words)
+    for shift, multiplier in zip(SHIFTS, (*MULTIPLIERS, None), strict=True):
+        torch.bitwise_right_shift(words, shift, out=shifted)
+        words.bitwise_xor_(shifted.bitwise_and_(2 ** (64 - shift) - 1))  # the mask undoes the sign's extension
+        if multiplier:
+            words.mul_(multiplier)
+    return words
+
+
+def _stream_starts(key: int, numbers: Tensor) -> Tensor:
+    """Word i of a stream is the mix of its start plus i·GAMMA."""
+    return _mix_(numbers * GAMMA + key)
+
+
+def random_words(key: int, step: Tensor, out: Tensor) -> None:
+    """Fill int64 [count] with random bits."""
+    start = _stream_starts(key, step)
+    chunk = _CPU_CHUNK if out.device.type == "cpu" else len(out)
+    for first in range(0, len(out), chunk):
+        words = out[first : first + chunk]
+        _mix_(torch.add(start, torch.arange(first, first + len(words), out=words), alpha=GAMMA, out=words))
+
+
+def shuffled_indices(key: int, step: Tensor, count: int, total: int) -> Tensor:
+    """int64 [count]: the step's share of an endless sequence of permutations of range(total).
+
+    Each permutation is a swap-or-not shuffle (Hoang, Morris and Rogaway, 2012), which places an index with no table.
+    """
+    positions = step * count + torch.arange(count, device=step.device)
+    indices = positions % total
+    numbers = torch.arange(3 * SHUFFLE_ROUNDS, device=step.device)[:, None]
+    words = _mix_(_stream_starts(key, positions // total) + numbers * GAMMA)  # one stream for each epoch
+    for pivot, factor, offset in words.view(SHUFFLE_ROUNDS, 3, count):
+        partners = ((pivot & (2**62 - 1)) - indices) % total
+        swap = torch.addcmul(offset, torch.maximum(indices, partners), factor) < 0  # one coin for both of a pair
+        indices = torch.where(swap, partners, indices)
+    return indices

@@ -1,0 +1,32 @@
+"""Named groups of settings: the paper's recipe, and variants that set only what defines them."""
+
+from typing import Any
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # Spells out the whole recipe, so that tuning the defaults never moves it.
+    "paper": {
+        "discriminators": 5,
+        "batch_size": 100,
+        "split_batch": True,
+        "width": 128,
+        "latent_dim": 100,
+        "diverse": True,
+        "dropout": (0.3, 0.7),
+        "slope": 0.0,
+        "init": "normal",
+        "objective": "minimax",
+        "epsilon": 0.01,
+        "aggregate": "arithmetic",
+        "lam": "learned",
+        "lam_reward": 0.001,
+        "lr": 2e-4,
+        "betas": (0.5, 0.999),
+        "ema": None,
+    },
+    "gan": {"discriminators": 1, "objective": "minimax"},
+    "mod-gan": {"discriminators": 1, "objective": "nonsaturating"},
+    "gman-0": {"aggregate": "arithmetic", "lam": 0.0},
+    "gman-1": {"aggregate": "arithmetic", "lam": 1.0},
+    "gman-max": {"aggregate": "max"},
+    "gman-star": {"aggregate": "arithmetic", "lam": "learned"},
+}

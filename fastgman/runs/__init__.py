@@ -1,0 +1,1 @@
+"""Runs out: checkpoints, the run folder, sampling and pictures."""

@@ -1,0 +1,56 @@
+"""A run's whole state as named tensors in torch.nn's layout: what backends exchange and checkpoints store."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from .architecture import Architecture
+from .game import INITIAL_RAW_LAM, Stats
+from .networks import Players
+
+State = dict[str, Tensor]
+
+STEP, RAW_LAM = "step", "raw_lam"
+GENERATOR = "generator."
+# Prefixes of a weight's name.
+AVERAGE, ADAM_MEAN, ADAM_SQUARE = "average.", "adam_mean.", "adam_square."
+
+
+class Backend(Protocol):
+    """What trains a state: the reference or the engine."""
+
+    def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
+        """Train one step. Real images [M, C, H, W] and latents [M, latent_dim] are drawn unless given."""
+
+    def stats(self) -> Stats:
+        """The last step's stats, which later steps leave alone."""
+
+    def state(self) -> State:
+        """A contiguous copy on the CPU."""
+
+
+def tensors_of(module: nn.Module) -> State:
+    """A module's weights and running statistics, not copied. Batch norm's counter would only repeat the step."""
+    return {name: tensor for name, tensor in module.state_dict().items() if not name.endswith("num_batches_tracked")}
+
+
+def copy_into(targets: State, state: State, prefix: str = "") -> None:
+    for name, target in targets.items():
+        target.copy_(state[prefix + name].reshape(target.shape))
+
+
+def copied(state: State) -> State:
+    return {name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in state.items()}
+
+
+def initial_state(architecture: Architecture) -> State:
+    players = Players(architecture)
+    weights = {name: weight.detach() for name, weight in players.named_parameters()}
+    weights[RAW_LAM] = torch.tensor(INITIAL_RAW_LAM, dtype=torch.float32, device="cpu")
+    state = tensors_of(players) | weights | {STEP: torch.tensor(0, device="cpu")}
+    for name, weight in weights.items():
+        state[ADAM_MEAN + name], state[ADAM_SQUARE + name] = torch.zeros_like(weight), torch.zeros_like(weight)
+        if architecture.config.ema and name.startswith(GENERATOR):
+            state[AVERAGE + name] = weight.clone()
+    return state

@@ -1,0 +1,179 @@
+"""The public face of training."""
+
+import logging
+from contextlib import nullcontext
+from os import PathLike
+from time import monotonic
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from .architecture import Architecture
+from .config import BACKENDS, Config
+from .data.images import Source, load_images
+from .devices import choose_device, compute_dtype, own_modes
+from .engine.plan import choose_ops
+from .engine.step import Engine
+from .errors import RunError, SettingError
+from .game import Stats
+from .reference import Reference
+from .rules import integer, number, one_of
+from .runs.folder import RunFolder
+from .runs.pictures import GRID_IMAGES
+from .runs.run import Run
+from .runs.signals import deferred_stop
+from .state import STEP, Backend, State, initial_state
+
+_WATCH_SECONDS = 0.25  # between looks at the stats, each of which waits for the device
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """Trains one run.
+
+    Args:
+        data: a path, an array or a tensor, as `load_images` takes them. None gives the demo digits.
+        config: the settings; by default `Config()`.
+        out: the run's folder. A run that is already there is resumed. None writes nothing.
+        device: by default CUDA when present.
+        backend: "auto", "triton" (every kernel, or an error), "torch" (the engine on library ops) or "reference".
+        progress: whether `fit` shows a progress bar.
+    """
+
+    def __init__(
+        self,
+        data: Source = None,
+        config: Config | None = None,
+        out: str | PathLike[str] | None = None,
+        *,
+        device: str | torch.device | None = None,
+        backend: str = "auto",
+        progress: bool = True,
+    ) -> None:
+        config = Config() if config is None else config
+        if not isinstance(config, Config):
+            raise SettingError(f"config must be a fastgman.Config; got {type(config).__name__}")
+        one_of(*BACKENDS).check("backend", backend)
+        self.device, self._progress = choose_device(device), progress
+        ops = None if backend == "reference" else choose_ops(backend, self.device)
+
+        with own_modes(self.device):
+            images = load_images(data, config.image_size)
+            self._architecture = architecture = Architecture(config, images.shape[1], images.shape[2])
+            self._folder = None if out is None else RunFolder(out, architecture, images)
+            saved = self._folder and self._folder.saved_state()
+            state, images = saved or initial_state(architecture), images.to(self.device)
+            self._backend: Backend = (
+                Reference(architecture, images, state, torch.float32)
+                if ops is None
+                else Engine(architecture, images, state, compute_dtype(config.precision, self.device), ops)
+            )
+        self._steps = int(state[STEP])
+        self._saved_steps = self._steps if saved else None
+        self._run: Run | None = None
+        if saved:
+            log.info(f"resuming {out} at step {self._steps:,}")
+
+    @property
+    def config(self) -> Config:
+        return self._architecture.config
+
+    @property
+    def steps(self) -> int:
+        """How many steps the run has taken in all."""
+        return self._steps
+
+    def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> Stats:
+        """Take one step, without waiting for the device.
+
+        `real` is floats [M, C, H, W] in [-1, 1] and `latents` is [M, latent_dim], where M is `config.images_per_step`.
+        With a split batch, discriminator i gets the i-th `batch_size` of them. Whichever is left out is drawn.
+        """
+        count, side = self.config.images_per_step, self._architecture.side
+        with own_modes(self.device):
+            real = self._own_input("real", real, (count, self._architecture.channels, side, side))
+            latents = self._own_input("latents", latents, (count, self.config.latent_dim))
+            self._backend.step(real, latents)
+            self._steps += 1
+            return self._backend.stats()
+
+    def fit(self, steps: int, *, save_seconds: float = 60) -> Self:
+        """Train until the run has taken `steps` steps in all.
+
+        With a folder, it saves every `save_seconds`, at the end, and before it obeys Ctrl-C or SIGTERM.
+        """
+        steps, save_seconds = integer(0).check("steps", steps), number().check("save_seconds", save_seconds)
+        with (
+            deferred_stop() as stops,
+            self._folder.held() if self._folder else nullcontext(),
+            own_modes(self.device),
+            tqdm(
+                total=steps, initial=self._steps, unit="step", disable=not self._progress or self._steps >= steps
+            ) as bar,
+        ):
+            watched = saved = monotonic()
+            while self._steps < steps and not stops:
+                self._backend.step()
+                self._steps += 1
+                if monotonic() - watched >= _WATCH_SECONDS or self._steps == steps:
+                    self._watch(bar)
+                    watched = monotonic()
+                if monotonic() - saved >= save_seconds:
+                    self._save()
+                    saved = monotonic()
+            self._save()
+        return self
+
+    def sample(self, count: int, seed: int | None = None) -> Tensor:
+        """uint8 [count, C, H, W] on the CPU, from the averaged generator. Sampling does not disturb training."""
+        return self._snapshot().sample(count, seed)
+
+    def generator(self, ema: bool = True) -> nn.Module:
+        """A plain copy on the CPU: latents [B, latent_dim] -> images [B, C, H, W] in [-1, 1]."""
+        return self._snapshot().generator(ema)
+
+    def discriminators(self) -> list[nn.Module]:
+        """Plain copies on the CPU: images [B, C, H, W] in [-1, 1] -> logits [B]."""
+        return self._snapshot().discriminators()
+
+    def _own_input(self, name: str, tensor: Tensor | None, shape: tuple[int, ...]) -> Tensor | None:
+        if tensor is None:
+            return None
+        if not isinstance(tensor, Tensor) or not tensor.is_floating_point() or tensor.shape != shape:
+            got = (
+                f"{tensor.dtype} of shape {tuple(tensor.shape)}"
+                if isinstance(tensor, Tensor)
+                else type(tensor).__name__
+            )
+            raise SettingError(f"{name} must be a floating-point tensor of shape {shape}; got {got}")
+        return tensor.detach().to(self.device, torch.float32)
+
+    def _snapshot(self) -> Run:
+        if self._run is None or self._run.steps != self._steps:
+            self._run = Run(self._architecture, self._backend.state(), self.device)
+        return self._run
+
+    def _watch(self, bar: tqdm) -> None:
+        stats = self._backend.stats()
+        if not stats.aggregate.isfinite():
+            raise self._divergence("F")
+        bar.set_postfix_str(f"F={stats.aggregate:.3f}, λ={stats.lam:.3f}", refresh=False)
+        bar.update(self._steps - bar.n)
+
+    def _save(self) -> None:
+        if self._folder is None or self._saved_steps == self._steps:
+            return
+        state: State = self._backend.state()
+        for name, tensor in state.items():
+            if not tensor.isfinite().all():
+                raise self._divergence(name)
+        self._run = Run(self._architecture, state, self.device)
+        self._folder.save(state, self._run.sample(GRID_IMAGES, seed=0))
+        self._saved_steps = self._steps
+
+    def _divergence(self, name: str) -> RunError:
+        kept = "" if self._saved_steps is None else f" The checkpoint of step {self._saved_steps:,} is kept."
+        return RunError(f"training diverged: {name} is not finite at step {self._steps:,}. Try a lower lr.{kept}")
