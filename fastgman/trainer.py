@@ -27,6 +27,7 @@ from .runs.signals import deferred_stop
 from .state import STEP, Backend, State, initial_state
 
 _WATCH_SECONDS = 0.25  # between looks at the stats, each of which waits for the device
+_LARGEST_INPUT = 32  # lets added noise and normal latents through, but not pixels in [0, 255]
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +150,10 @@ class Trainer:
                 else type(tensor).__name__
             )
             raise SettingError(f"{name} must be a floating-point tensor of shape {shape}; got {got}")
-        return tensor.detach().to(self.device, torch.float32)
+        # Looking at values on a GPU would wait for it, so only those on the host are checked.
+        if tensor.is_cpu and not (peak := float(tensor.detach().abs().max())) <= _LARGEST_INPUT:
+            raise SettingError(f"{name} must be finite and scaled to about [-1, 1]; it reaches {peak:g}")
+        return tensor.detach().to(self.device, torch.float32, copy=tensor.is_inference())
 
     def _snapshot(self) -> Run:
         if self._run is None or self._run.steps != self._steps:

@@ -47,8 +47,8 @@ class Run:
         """uint8 [count, C, H, W] on the CPU, from `generator()`. With no seed, torch's global generator draws."""
         count, seed = integer(1).check("count", count), (SEED | OFF).check("seed", seed)
         side, source = self._architecture.side, None if seed is None else torch.Generator().manual_seed(seed)
-        images = torch.empty(count, self._architecture.channels, side, side, dtype=torch.uint8, device="cpu")
         with own_modes(self._device), torch.no_grad():
+            images = torch.empty(count, self._architecture.channels, side, side, dtype=torch.uint8, device="cpu")
             for part in images.split(self._batch):
                 part.copy_(self._sampler(self._latents(len(part), source)).add_(1).mul_(127.5).round_())
         return images

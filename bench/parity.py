@@ -1,0 +1,79 @@
+"""Nothing is timed until it has been seen to compute the reference's update."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from fastgman import Trainer
+from fastgman.architecture import Architecture
+from fastgman.state import ADAM_MEAN, GENERATOR, RAW_LAM
+
+from .stock import Stock
+from .workloads import images_for
+
+# Relative error of a player's whole gradient. bf16, and TF32 in the stock fp32 flavours on a GPU, flip a few ReLUs.
+EXACT, ROUNDED = 2e-3, 0.2
+
+
+def _batch(workload: Architecture, device: torch.device) -> tuple[Tensor, Tensor]:
+    count, source = workload.config.images_per_step, torch.Generator().manual_seed(1)
+    latents = torch.rand(count, workload.config.latent_dim, generator=source) * 2 - 1
+    return (images_for(workload, count) / 127.5 - 1).to(device), latents.to(device)
+
+
+def _players(generator: list[Tensor], discriminators: list[Tensor], raw_lam: Tensor) -> dict[str, Tensor]:
+    """Gradients as sorted vectors, which do not depend on how a contender lays its weights out."""
+    players = {"generator": [*generator, raw_lam], "discriminators": discriminators}
+    return {name: torch.cat([t.flatten().cpu() for t in tensors]).sort().values for name, tensors in players.items()}
+
+
+@cache
+def _our_gradients(workload: Architecture, backend: str, device: torch.device) -> dict[str, Tensor]:
+    trainer = Trainer(images_for(workload), workload.config, device=device, backend=backend)
+    trainer.step(*_batch(workload, device))
+    state = {name: tensor / (1 - workload.config.betas[0]) for name, tensor in trainer._backend.state().items()}
+    generator, discriminators = (
+        [tensor for name, tensor in state.items() if name.startswith(ADAM_MEAN + player)]
+        for player in (GENERATOR, "discriminators.")
+    )
+    return _players(generator, discriminators, state[ADAM_MEAN + RAW_LAM])
+
+
+def _compare(got: dict[str, Tensor], workload: Architecture, device: torch.device, tolerance: float) -> None:
+    for player, wanted in _our_gradients(workload, "reference", device).items():
+        error = (got[player] - wanted).norm() / wanted.norm()
+        assert error <= tolerance, f"the gradient of the {player} is {error:.2g} away from the reference's"
+
+
+def check_ours(workload: Architecture, backend: str, device: torch.device) -> None:
+    _compare(_our_gradients(workload, backend, device), workload, device, ROUNDED)
+
+
+def check_stock(stock: Stock, workload: Architecture) -> None:
+    """Its first update, with nothing dropped, since it draws its own masks."""
+    device = stock.data.device
+    with _keeping_every_unit(stock.bank):
+        stock.update(*_batch(workload, device))
+    gradients = [[weight.grad for weight in player.parameters()] for player in (stock.generator, stock.bank)]
+    plain = replace(workload, config=replace(workload.config, dropout=None))
+    tolerance = ROUNDED if stock.flavour.bf16 or device.type == "cuda" else EXACT
+    _compare(_players(*gradients, stock.raw_lam.grad), plain, device, tolerance)
+
+
+@contextmanager
+def _keeping_every_unit(bank: nn.Module) -> Iterator[None]:
+    rates = {layer: layer.p for layer in bank.modules() if isinstance(layer, nn.Dropout)}
+    keeps = [(keep, keep.clone()) for name, keep in bank.named_buffers() if name.endswith("keep")]
+    for layer in rates:
+        layer.p = 0.0
+    for keep, _ in keeps:
+        keep.fill_(1)
+    yield
+    for layer, rate in rates.items():
+        layer.p = rate
+    for keep, saved in keeps:
+        keep.copy_(saved)

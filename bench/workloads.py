@@ -1,0 +1,28 @@
+"""The workloads that every speed figure refers to."""
+
+import torch
+from torch import Tensor
+
+from fastgman import Config
+from fastgman.architecture import Architecture
+
+
+def _paper(**settings: object) -> Config:
+    return Config.preset("paper", **({"diverse": False} | settings))
+
+
+WORKLOADS = {
+    "mnist": Architecture(_paper(), 1, 32),
+    "mnist-plain": Architecture(_paper(dropout=None), 1, 32),
+    "mnist-diverse": Architecture(_paper(diverse=True), 1, 32),
+    "default": Architecture(Config(), 1, 32),
+    "cifar": Architecture(_paper(width=256), 3, 32),
+    "large": Architecture(_paper(width=512, batch_size=64, dropout=None), 3, 64),
+    "many": Architecture(_paper(discriminators=24, batch_size=16, width=32, dropout=None), 1, 32),
+}
+
+
+def images_for(workload: Architecture, count: int = 2000) -> Tensor:
+    """uint8 [count, C, H, W] of noise. A step's time does not depend on what the images show."""
+    shape = (count, workload.channels, workload.side, workload.side)
+    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

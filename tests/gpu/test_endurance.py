@@ -1,0 +1,42 @@
+import gc
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.support.common import ROOT, small_trainer
+
+pytestmark = pytest.mark.gpu
+
+
+def allocated():
+    gc.collect()
+    torch.cuda.synchronize()
+    return torch.cuda.memory_allocated()
+
+
+def test_memory_is_flat_over_100_000_steps():
+    trainer = small_trainer().fit(100)
+    before = allocated()
+    trainer.fit(100_000)
+    assert allocated() == before
+
+
+def test_engines_can_be_built_and_dropped():
+    def build_and_drop(count):
+        for seed in range(count):
+            small_trainer(seed=seed).fit(2)
+        return allocated()
+
+    before = build_and_drop(33)  # torch keeps a cuBLAS workspace for each of its 32 streams
+    assert build_and_drop(17) <= before
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_compute_sanitizer_finds_nothing():
+    program = "from tests.support.common import small_trainer; small_trainer(backend='triton').fit(3)"
+    command = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", sys.executable, "-c", program]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:]

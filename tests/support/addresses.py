@@ -1,0 +1,49 @@
+"""Catches the memory faults that Triton's interpreter lets pass."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import torch
+
+from .launches import intercepting_launches
+
+
+def _extent(tensor):
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+@contextmanager
+def checking_addresses():
+    """Fail on an access outside the launch's tensors, and on an address that one launch writes twice."""
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    extents, written = [], []
+
+    def on_launch(launch, kernel, grid, args, kwargs):
+        extents[:] = [_extent(arg) for arg in args if isinstance(arg, torch.Tensor) and arg.numel()]
+        written[:] = [np.zeros(0, np.uint64)]
+        launch(*args, **kwargs)
+        addresses = np.concatenate(written)
+        assert len(np.unique(addresses)) == len(addresses), "an address was written twice"
+
+    def touched(pointers, mask):
+        addresses = pointers.data[np.broadcast_to(mask.data.astype(bool), pointers.data.shape)].ravel()
+        inside = np.any([(start <= addresses) & (addresses < stop) for start, stop in extents], axis=0)
+        assert inside.all(), "an access is out of bounds"
+        return addresses
+
+    def load(builder, pointers, mask, *rest, original=InterpreterBuilder.create_masked_load):
+        touched(pointers, mask)
+        return original(builder, pointers, mask, *rest)
+
+    def store(builder, pointers, value, mask, *rest, original=InterpreterBuilder.create_masked_store):
+        written.append(touched(pointers, mask))
+        return original(builder, pointers, value, mask, *rest)
+
+    with (
+        intercepting_launches(on_launch),
+        mock.patch.multiple(InterpreterBuilder, create_masked_load=load, create_masked_store=store),
+    ):
+        yield

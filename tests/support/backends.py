@@ -1,0 +1,68 @@
+"""Checks of a whole engine: against the reference, and under replay."""
+
+from contextlib import nullcontext
+from unittest import mock
+
+import torch
+
+from fastgman.devices import own_modes
+from fastgman.engine import graph
+from fastgman.engine.step import Engine
+from fastgman.reference import Reference
+from fastgman.state import ADAM_MEAN, initial_state
+
+from .common import DEVICE, assert_equal_states, assert_near, assert_same_changes, noise_images
+from .replay import recorded_graphs
+
+
+def data_for(architecture, device):
+    return noise_images(23, architecture.channels, architecture.side).to(device)
+
+
+def check_parity(architecture, ops, dtype, steps=3):
+    """The stats, every gradient and every change of state equal those of the reference in float64."""
+    data, start = data_for(architecture, DEVICE), initial_state(architecture)
+    exact = dtype == torch.float64
+    with own_modes(DEVICE):
+        reference, engine = (
+            Reference(architecture, data, start, torch.float64),
+            Engine(architecture, data, start, dtype, ops),
+        )
+        for step in range(steps):
+            reference.step()
+            engine.step()
+            for name, got, wanted in zip(engine.stats()._fields, engine.stats(), reference.stats(), strict=True):
+                assert_near(got.clamp_max(1e30), wanted.clamp_max(1e30), 1e-9 if exact else 1e-3, name)  # λ may be inf
+            if step == 0:  # Adam's first mean is a multiple of the gradient
+                got, wanted = engine.state(), reference.state()
+                for name in filter(lambda name: name.startswith(ADAM_MEAN), start):
+                    assert_near(got[name], wanted[name], 1e-9 if exact else 1e-4, name, 1e-15 if exact else 1e-7)
+    if exact:
+        assert_same_changes(engine.state(), reference.state(), start, 1e-6, floor=1e-11)
+    else:
+        # Adam blows the rounding of a gradient near 0 up to a full step, so all weights are judged together.
+        names = [name for name in start if ADAM_MEAN + name in start]
+        states = engine.state(), reference.state()
+        moved = [torch.cat([(state[name] - start[name]).flatten() for name in names]) for state in states]
+        assert_near(*moved, 2e-2, "the weights' changes")
+
+
+def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
+    """Replays of one captured step equal real steps, bit for bit. A CPU replays a recording."""
+    data, start = data_for(architecture, device), initial_state(architecture)
+
+    def run(mode):
+        with mode, own_modes(device):
+            engine, stats = engine_class(architecture, data, start, torch.float32, ops), {}
+            for step in range(steps):
+                engine.step()
+                stats |= {f"{name} of step {step}": tensor for name, tensor in engine.stats()._asdict().items()}
+        return engine.state() | stats
+
+    real = run(mock.patch.object(graph, "can_capture", return_value=False))
+    assert_equal_states(run(nullcontext() if device.type == "cuda" else recorded_graphs()), real)
+
+
+def check_on_meta(architecture, ops, engine_class=Engine):
+    """The step runs with no values at all, so nothing in it can depend on one or bring one to the host."""
+    engine_class(architecture, data_for(architecture, "meta"), initial_state(architecture), torch.bfloat16, ops).step()

@@ -1,0 +1,69 @@
+"""Hypothesis strategies for runs and for the ops' inputs."""
+
+import torch
+from hypothesis import strategies as st
+
+from fastgman import Config
+from fastgman.architecture import Architecture
+from fastgman.config import MEANS
+from fastgman.objectives import OBJECTIVES
+
+from .common import seeded
+
+seeds = st.integers(0, 2**31)
+kinds = st.sampled_from(MEANS)
+lams = st.sampled_from([0.0, 1e-3, 1.0, 30.0, 1e3, 1e6]) | st.floats(0, 10, width=32)
+epsilons = st.sampled_from([0.0, 1e-7, 0.01, 0.3])
+
+
+@st.composite
+def architectures(draw):
+    def choice(*options):
+        return draw(st.sampled_from(options))
+
+    config = Config(
+        discriminators=choice(1, 2, 3, 5, 7),
+        batch_size=choice(1, 2, 3, 5),
+        split_batch=choice(True, False),
+        width=choice(16, 48),
+        latent_dim=choice(3, 17),
+        diverse=choice(False, True),
+        dropout=choice((0.3, 0.7), (0.0, 0.5), 0.2, None),
+        slope=choice(0.0, 0.2),
+        init=choice("he", "normal"),
+        objective=choice(*OBJECTIVES),
+        epsilon=choice(0.0, 0.01, 0.2),
+        aggregate=choice(*MEANS, "max"),
+        lam=choice("learned", 0, 1.0, 1e6),
+        lam_reward=choice(0.001, 0.1),
+        lr=choice(2e-4, 1e-3),
+        betas=choice((0.5, 0.999), (0, 0.99)),
+        ema=choice(None, 0.05, 2.0),
+        seed=draw(seeds),
+    )
+    return Architecture(config, choice(1, 3, 4), choice(16, 32))
+
+
+@st.composite
+def logits(draw):
+    """float32 [N, B], out to ±1e4, and sometimes with odd strides."""
+    rows, columns = draw(st.sampled_from([1, 2, 5])), draw(st.sampled_from([1, 3, 16, 100, 257, 600]))
+    spread = draw(st.sampled_from([0.0, 1.0, 10.0, 100.0, 1e4]))
+    table = (torch.rand(rows, 2 * columns, generator=seeded(draw(seeds))) * 2 - 1) * spread
+    layouts = [table[:, :columns].contiguous(), table[:, columns:], table[:, ::2], table.T.contiguous().T[:, :columns]]
+    return layouts[draw(st.integers(0, 3))]
+
+
+@st.composite
+def values(draw):
+    """float32 [N] of one sign: spread out, tied, or a few roundings apart."""
+    count, source = draw(st.sampled_from([1, 2, 5, 33, 64, 130])), seeded(draw(seeds))
+    size = draw(st.sampled_from([1.0, -1.0])) * draw(st.sampled_from([1e-3, 1.386, 1e4]))
+    shapes = [
+        torch.rand(count, generator=source) + 0.01,
+        torch.ones(count),
+        1 + torch.randint(3, (count,), generator=source) / 2,
+        1 + torch.randint(8, (count,), generator=source) * 2.0**-22,
+        10 ** (-6 * torch.rand(count, generator=source)),
+    ]
+    return size * shapes[draw(st.integers(0, 4))]

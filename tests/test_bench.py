@@ -1,0 +1,64 @@
+"""The benchmarks' rivals do the same update as the reference, and the GPU check keeps its promises."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from bench import gpu_check
+from bench.parity import check_stock
+from bench.provenance import code_hash
+from bench.stock import Stock, flavours
+from bench.workloads import images_for
+from tests.support.common import ROOT, small_architecture
+
+CPU = torch.device("cpu")
+WORKLOAD = small_architecture(discriminators=5, diverse=True, width=32)
+
+
+@pytest.mark.parametrize("name", [name for name, flavour in flavours(CPU).items() if not flavour.compiled])
+def test_a_rival_computes_the_references_gradients(name):
+    rival = Stock(WORKLOAD, images_for(WORKLOAD), flavours(CPU)[name], CPU)
+    check_stock(rival, WORKLOAD)
+    before = [weight.clone() for weight in rival.bank.parameters()]
+    rival.step()
+    assert not any(map(torch.equal, before, rival.bank.parameters()))
+
+
+def test_a_rival_that_does_something_else_is_refused():
+    other = small_architecture(discriminators=5, diverse=True, width=32, epsilon=0.05)
+    with pytest.raises(AssertionError, match="away from the reference"):
+        check_stock(Stock(other, images_for(other), flavours(CPU)["eager"], CPU), WORKLOAD)
+
+
+def test_without_a_gpu_the_check_says_so_and_fails(tmp_path):
+    command = [sys.executable, "-m", "bench.gpu_check", "--out", tmp_path]
+    result = subprocess.run(command, cwd=ROOT, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True)
+    assert result.returncode == 1
+    assert b"needs a CUDA GPU" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_stage_names_tests_that_exist():
+    for arguments in gpu_check.stages().values():
+        assert all((ROOT / argument).exists() for argument in arguments if not argument.startswith("--"))
+
+
+def test_stages_carry_on_past_failures_and_are_written_as_they_go(tmp_path):
+    results, file = tmp_path / "results.json", tmp_path / "test_stages.py"
+    file.write_text(
+        "def test_fails(): assert 1 == 2\n"
+        "def test_hangs(): __import__('time').sleep(99)\n"
+        f"def test_sees_earlier_results(): assert 'failed' in open({str(results)!r}).read()\n"
+    )
+    assert not gpu_check.run_stages(
+        {"a": [f"{file}::test_fails"], "b": [f"{file}::test_sees_earlier_results"]}, results
+    )
+    assert not gpu_check.run_stages({"c": [f"{file}::test_hangs"]}, results, seconds=1)
+    report = json.loads(results.read_text())
+    assert [stage["status"] for stage in report["stages"].values()] == ["failed", "passed", "timed out"]
+    assert "assert 1 == 2" in report["stages"]["a"]["output"]
+    assert (report["code_hash"], report["versions"]["torch"]) == (code_hash(), torch.__version__)
