@@ -19,8 +19,10 @@ from typing import Any
 
 import torch
 
+from .contenders import OWN_GENERATOR
+from .flavours import flavours
 from .provenance import ROOT, provenance
-from .stock import flavours
+from .workloads import WORKLOADS
 
 STAGE_SECONDS = 285
 _LOG_TAIL = 6000  # characters kept of a stage that did not pass
@@ -39,10 +41,12 @@ def stages() -> dict[str, list[str]]:
         "engine": ["tests/gpu/test_graphs.py", "tests/kernels/test_plan.py"],
         "mnist": ["bench", "--workloads=mnist"],
         "parity": ["tests/test_engine.py"],
+        "method": ["tests/test_method.py", "tests/test_bank_module.py"],
+        "own-networks": ["tests/test_own_networks.py"],
         "runs": ["tests/test_trainer.py", "tests/test_runs.py"],
         "endurance": ["tests/gpu/test_endurance.py"],
-        "mnist-plain": ["bench", "--workloads=mnist-plain"],
-        "default": ["bench", "--workloads=default"],
+        "own-generator": ["bench", "--workloads=mnist,default", f"--rivals={OWN_GENERATOR}"],
+        **{workload: ["bench", f"--workloads={workload}"] for workload in WORKLOADS if workload != "mnist"},
         "flavours": screening(False, "loop", "grouped", "vmap"),
         **{f"flavours-compiled-{bank}": screening(True, bank) for bank in ("grouped", "loop", "vmap")},
     }

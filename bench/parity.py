@@ -10,19 +10,27 @@ from torch import Tensor, nn
 
 from fastgman import Trainer
 from fastgman.architecture import Architecture
+from fastgman.draws import Draws
+from fastgman.ops import Ops
 from fastgman.state import ADAM_MEAN, GENERATOR, RAW_LAM
 
-from .stock import Stock
+from .stock import Batch, Stock
 from .workloads import images_for
 
 # Relative error of a player's whole gradient. bf16, and TF32 in the stock fp32 flavours on a GPU, flip a few ReLUs.
 EXACT, ROUNDED = 2e-3, 0.2
 
 
-def _batch(workload: Architecture, device: torch.device) -> tuple[Tensor, Tensor]:
+def _batch(workload: Architecture, device: torch.device) -> Batch:
+    """Images and latents for all, and the places of the mixed images that fastgman draws for its first update."""
     count, source = workload.config.images_per_step, torch.Generator().manual_seed(1)
-    latents = torch.rand(count, workload.config.latent_dim, generator=source) * 2 - 1
-    return (images_for(workload, count) / 127.5 - 1).to(device), latents.to(device)
+    images, latents = (
+        images_for(workload, count),
+        torch.rand(count, workload.config.latent_dim, generator=source) * 2 - 1,
+    )
+    zeros = torch.zeros(count, 1, 1, 1)
+    shares = Draws(workload, images, Ops()).critic_pass(torch.tensor(0), zeros, zeros + 1).blocks[-1]
+    return (images / 127.5 - 1).to(device), latents.to(device), shares.to(device)
 
 
 def _players(generator: list[Tensor], discriminators: list[Tensor], raw_lam: Tensor) -> dict[str, Tensor]:
@@ -33,8 +41,9 @@ def _players(generator: list[Tensor], discriminators: list[Tensor], raw_lam: Ten
 
 @cache
 def _our_gradients(workload: Architecture, backend: str, device: torch.device) -> dict[str, Tensor]:
-    trainer = Trainer(images_for(workload), workload.config, device=device, backend=backend)
-    trainer.step(*_batch(workload, device))
+    config = replace(workload.config, critic_steps=1)
+    trainer = Trainer(images_for(workload), config, generator=workload.generator, device=device, backend=backend)
+    trainer.step(*_batch(workload, device)[:2])
     state = {name: tensor / (1 - workload.config.betas[0]) for name, tensor in trainer._backend.state().items()}
     generator, discriminators = (
         [tensor for name, tensor in state.items() if name.startswith(ADAM_MEAN + player)]
@@ -49,15 +58,15 @@ def _compare(got: dict[str, Tensor], workload: Architecture, device: torch.devic
         assert error <= tolerance, f"the gradient of the {player} is {error:.2g} away from the reference's"
 
 
-def check_ours(workload: Architecture, backend: str, device: torch.device) -> None:
-    _compare(_our_gradients(workload, backend, device), workload, device, ROUNDED)
+def check_ours(workload: Architecture, device: torch.device) -> None:
+    _compare(_our_gradients(workload, "auto", device), workload, device, ROUNDED)
 
 
 def check_stock(stock: Stock, workload: Architecture) -> None:
     """Its first update, with nothing dropped, since it draws its own masks."""
     device = stock.data.device
     with _keeping_every_unit(stock.bank):
-        stock.update(*_batch(workload, device))
+        stock.update([_batch(workload, device)])
     gradients = [[weight.grad for weight in player.parameters()] for player in (stock.generator, stock.bank)]
     plain = replace(workload, config=replace(workload.config, dropout=None))
     tolerance = ROUNDED if stock.flavour.bf16 or device.type == "cuda" else EXACT

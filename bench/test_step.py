@@ -2,26 +2,16 @@
 
 import torch
 
-from bench.conftest import OURS
-from bench.parity import check_ours, check_stock
-from bench.stock import Stock, flavours
-from bench.workloads import WORKLOADS, images_for
-from fastgman import Trainer
+from bench.contenders import contender_for
 from fastgman.devices import choose_device
 
 DEVICE = choose_device(None)
 STEPS_IN_A_ROUND = 50 if DEVICE.type == "cuda" else 1  # enough that waiting for the GPU does not show
-ROUNDS, WARM_UP_ROUNDS = 20, 3
+ROUNDS = 7
 
 
-def test_step(benchmark, record, workload, contender):
-    architecture = WORKLOADS[workload]
-    if contender == OURS:
-        check_ours(architecture, "auto", DEVICE)
-        runner = Trainer(images_for(architecture), architecture.config)
-    else:
-        runner = Stock(architecture, images_for(architecture), flavours(DEVICE)[contender], DEVICE)
-        check_stock(runner, architecture)
+def test_step(benchmark, record, workload, turn, contender):
+    runner = contender_for(workload, contender, DEVICE)
 
     def one_round():
         for _ in range(STEPS_IN_A_ROUND):
@@ -30,6 +20,5 @@ def test_step(benchmark, record, workload, contender):
             torch.cuda.synchronize()
 
     benchmark.group = workload
-    benchmark.pedantic(one_round, rounds=ROUNDS, warmup_rounds=WARM_UP_ROUNDS)
-    times = {f"{name}_ms": round(benchmark.stats[name] * 1e3 / STEPS_IN_A_ROUND, 4) for name in ("q1", "median", "q3")}
-    record({"workload": workload, "contender": contender, **times})
+    benchmark.pedantic(one_round, rounds=ROUNDS, warmup_rounds=1 if turn else 2)
+    record([seconds * 1e3 / STEPS_IN_A_ROUND for seconds in benchmark.stats["data"]])

@@ -12,13 +12,14 @@ def _paper(**settings: object) -> Config:
 
 
 WORKLOADS = {
-    "mnist": Architecture(_paper(), 1, 32),
-    "mnist-plain": Architecture(_paper(dropout=None), 1, 32),
-    "mnist-diverse": Architecture(_paper(diverse=True), 1, 32),
-    "default": Architecture(Config(), 1, 32),
-    "cifar": Architecture(_paper(width=256), 3, 32),
-    "large": Architecture(_paper(width=512, batch_size=64, dropout=None), 3, 64),
-    "many": Architecture(_paper(discriminators=24, batch_size=16, width=32, dropout=None), 1, 32),
+    "mnist": Architecture(_paper(), (1, 32, 32)),
+    "mnist-plain": Architecture(_paper(dropout=None), (1, 32, 32)),
+    "mnist-diverse": Architecture(_paper(diverse=True), (1, 32, 32)),
+    "default": Architecture(Config(), (1, 32, 32)),
+    "cifar": Architecture(_paper(width=256), (3, 32, 32)),
+    "large": Architecture(_paper(width=512, batch_size=64, dropout=None), (3, 64, 64)),
+    "many": Architecture(_paper(discriminators=24, batch_size=16, width=32, dropout=None), (1, 32, 32)),
+    "wgan-gp": Architecture(Config.preset("wgan-gp", width=256, batch_size=64), (3, 32, 32)),
 }
 
 

@@ -8,7 +8,7 @@ from .errors import DataError, FastgmanError, RunError, SettingError
 from .version import __version__
 
 if TYPE_CHECKING:
-    from . import functional
+    from . import functional, nn
     from .data.images import load_images
     from .game import Stats
     from .runs.folder import load
@@ -28,6 +28,7 @@ __all__ = [
     "functional",
     "load",
     "load_images",
+    "nn",
 ]
 
 # These need torch, which takes seconds to import. `--help` and a refused setting should not wait for it.
@@ -41,8 +42,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "functional":
-        return import_module(".functional", __name__)
+    if name in ("functional", "nn"):
+        return import_module(f".{name}", __name__)
     if name in _LAZY:
         return getattr(import_module(_LAZY[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,6 +5,8 @@ from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
+from torch import nn
+
 from .config import Config
 
 BASE_SIDE = 4  # of the generator's first feature map
@@ -14,6 +16,11 @@ NORM_MOMENTUM, NORM_EPS = 0.1, 1e-5
 
 # The paper's mix of discriminators, as (convolutions left out, divisor of the widths).
 _SHAPES = ((0, 1), (1, 1), (0, 2), (0, 4))
+
+
+def rounded_rate(rate: float) -> float:
+    """The nearest dropout rate that a byte can give, but neither 0 for a positive rate nor 1."""
+    return min(max(round(rate * DROPOUT_LEVELS), 1), DROPOUT_LEVELS - 1) / DROPOUT_LEVELS if rate > 0 else 0.0
 
 
 class Layer(NamedTuple):
@@ -36,13 +43,32 @@ class Family(NamedTuple):
         return slice(self.members.start, self.members.stop, self.members.step)
 
 
+class Absent(nn.ModuleList):
+    """Stands for a user's own network that a saved run was opened without."""
+
+
 @dataclass(frozen=True)
 class Architecture:
-    """A config applied to images of one shape."""
+    """A config applied to samples of one shape, with any networks of the user's in place of the built-in ones."""
 
     config: Config
-    channels: int
-    side: int
+    shape: tuple[int, ...]  # of one sample: [C, S, S] unless both networks are the user's
+    pixels: bool = True  # whether the data are uint8, which the networks see as [-1, 1]
+    generator: nn.Module | None = None
+    discriminators: nn.ModuleList | None = None
+
+    @property
+    def channels(self) -> int:
+        return self.shape[0]
+
+    @property
+    def side(self) -> int:
+        return self.shape[1]
+
+    @property
+    def own_networks(self) -> dict[str, nn.Module]:
+        networks = {"generator": self.generator, "discriminators": self.discriminators}
+        return {name: network for name, network in networks.items() if network is not None}
 
     @cached_property
     def generator_layers(self) -> tuple[Layer, ...]:
@@ -51,6 +77,8 @@ class Architecture:
 
     @cached_property
     def families(self) -> tuple[Family, ...]:
+        if self.discriminators is not None:
+            return ()
         count = self.config.discriminators
         shapes = _SHAPES[:count] if self.config.diverse else _SHAPES[:1]
         return tuple(
@@ -68,10 +96,7 @@ class Architecture:
         dropout, count = self.config.dropout or 0.0, self.config.discriminators
         first, last = dropout if isinstance(dropout, tuple) else (dropout, dropout)
         rates = [first + (last - first) * (index / (count - 1) if count > 1 else 0.5) for index in range(count)]
-        return tuple(
-            min(max(round(rate * DROPOUT_LEVELS), 1), DROPOUT_LEVELS - 1) / DROPOUT_LEVELS if rate > 0 else 0.0
-            for rate in rates
-        )
+        return tuple(map(rounded_rate, rates))
 
     def _layers(self, width: int) -> tuple[Layer, ...]:
         depth = (self.side // BASE_SIDE).bit_length() - 1

@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from .errors import SettingError
 from .objectives import OBJECTIVES
+from .penalties import PENALTIES
 from .presets import PRESETS
 from .rules import FLAG, OFF, SEED, Rule, check_names, integer, number, one_of, pair
 
 IMAGE_SIZES = (16, 32, 64, 128, 256)
 MEANS = ("arithmetic", "geometric", "harmonic")
+BOOSTERS = ("f-boost", "p-boost")
 BACKENDS = ("auto", "triton", "torch", "reference")
 EPSILON = number(below=0.5)
 _FRACTION = number(below=1)
@@ -36,10 +39,24 @@ class Config:
     init: str = _setting("he", one_of("he", "normal"), "The discriminators' first weights: He's, or deviation 0.02")
     objective: str = _setting("minimax", one_of(*OBJECTIVES), "What each discriminator and the generator optimise")
     epsilon: float = _setting(0.01, EPSILON, "The squashed sigmoid stays within [ε, 1 - ε]")
-    aggregate: str = _setting("arithmetic", one_of(*MEANS, "max"), "How the N losses become the generator's loss F")
+    aggregate: str = _setting(
+        "arithmetic", one_of(*MEANS, "max", "hypervolume", *BOOSTERS), "How the N losses become the generator's loss F"
+    )
     lam: float | str = _setting("learned", number() | one_of("learned"), "λ of the soft mean: 0 is the plain mean")
     lam_reward: float = _setting(0.001, number(), "With a learned λ the generator minimises F - lam_reward·λ")
+    penalty: str | None = _setting(None, one_of(*PENALTIES) | OFF, "A penalty on the discriminators' input gradients")
+    penalty_weight: float | str = _setting(
+        "auto", number() | one_of("auto"), "auto is 10 for gp and 0.1 for the others"
+    )
+    clip: float | None = _setting(None, number(zero=False) | OFF, "Clamp the discriminators' weights to [-clip, clip]")
+    update: str = _setting(
+        "simultaneous",
+        one_of("simultaneous", "alternating"),
+        "Whether the generator meets the discriminators before or after their update",
+    )
+    critic_steps: int = _setting(1, integer(1), "Updates of the discriminators in a step, each on a new batch")
     lr: float = _setting(1e-3, number(zero=False), "Adam's rate")
+    discriminator_lr: float | None = _setting(None, number(zero=False) | OFF, "The discriminators' rate; None means lr")
     betas: tuple[float, float] = _setting((0.0, 0.99), pair(_FRACTION), "Adam's decay rates")
     ema: float | None = _setting(
         0.05, number(zero=False) | OFF, "Half-life of the averaged generator, as a share of the steps so far"
@@ -57,6 +74,25 @@ class Config:
         for setting in fields(self):
             value = setting.metadata["rule"].check(setting.name, getattr(self, setting.name))
             object.__setattr__(self, setting.name, value)
+        self._check_pairing()
+
+    def _check_pairing(self) -> None:
+        if self.aggregate in ("geometric", "harmonic"):
+            need, fit = "losses of one sign", [name for name, row in OBJECTIVES.items() if row.sign]
+        elif self.aggregate == "hypervolume":
+            need, fit = "positive losses", [name for name, row in OBJECTIVES.items() if row.sign > 0]
+        elif self.boosts:
+            need, fit = (
+                "discriminators trained on the log-loss",
+                [n for n, row in OBJECTIVES.items() if row.is_log_loss],
+            )
+        else:
+            return
+        if self.objective not in fit:
+            raise SettingError(
+                f"aggregate={self.aggregate!r} needs {need}, which objective={self.objective!r} does not give; "
+                f"use it with {' or '.join(map(repr, fit))}"
+            )
 
     @classmethod
     def preset(cls, *names: str, **settings: Any) -> Self:
@@ -70,6 +106,23 @@ class Config:
         return self.lam == "learned" and self.aggregate in MEANS
 
     @property
+    def boosts(self) -> bool:
+        return self.aggregate in BOOSTERS
+
+    @property
+    def splits_batch(self) -> bool:
+        """Boosting compares the discriminators image by image, so it ignores `split_batch`."""
+        return self.split_batch and not self.boosts
+
+    @property
     def images_per_step(self) -> int:
-        """How many real images, and how many latents, one step takes."""
-        return self.batch_size * (self.discriminators if self.split_batch else 1)
+        """M: how many real images, and how many latents, one update of the discriminators takes."""
+        return self.batch_size * (self.discriminators if self.splits_batch else 1)
+
+    @property
+    def critic_lr(self) -> float:
+        return self.discriminator_lr or self.lr
+
+    @property
+    def penalised_blocks(self) -> range:
+        return PENALTIES[self.penalty].blocks if self.penalty else range(0)

@@ -8,6 +8,8 @@ import torch
 
 from .errors import SettingError
 
+CPU = torch.device("cpu")
+
 # fp32 means no TF32, and a rerun picks the same algorithms.
 _EXACT: tuple[tuple[Any, str, Any], ...] = (
     (torch.backends.cudnn, "deterministic", True),
@@ -35,8 +37,21 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
-    return torch.bfloat16 if precision == "bf16" or (precision == "auto" and has_bf16(device)) else torch.float32
+def compute_dtype(precision: str, device: torch.device, pixels: bool) -> torch.dtype:
+    """bf16 holds as many digits as a pixel has, and too few for data in general."""
+    bf16 = precision == "bf16" or (precision == "auto" and pixels and has_bf16(device))
+    return torch.bfloat16 if bf16 else torch.float32
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Seed torch's generators for the CPU and the device, unless the seed is None. Their state is put back after."""
+    cards = [device.index or 0] if device.type == "cuda" else []
+    with torch.random.fork_rng(cards):
+        if seed is not None:
+            for generator in (torch.default_generator, *(torch.cuda.default_generators[card] for card in cards)):
+                generator.manual_seed(seed)
+        yield
 
 
 @contextmanager
@@ -48,6 +63,7 @@ def own_modes(device: torch.device) -> Iterator[None]:
                 stack.callback(setattr, owner, name, before)
                 setattr(owner, name, value)
         stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))

@@ -1,62 +1,92 @@
-"""A step's random inputs. Each is a function of (seed, step, purpose), the same on every backend and device."""
+"""A step's random inputs. Each is a function of (seed, update, purpose), the same on every backend and device."""
 
 from hashlib import blake2b
 from math import prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .architecture import DROPOUT_LEVELS, Architecture
+from .architecture import DROPOUT_LEVELS, Architecture, Layer
 from .ops import Ops
+from .penalties import MIXED
+
+
+def key_of(seed: int, purpose: str) -> int:
+    """A signed 64-bit number."""
+    return int.from_bytes(blake2b(f"{seed} {purpose}".encode(), digest_size=8).digest(), "little", signed=True)
+
+
+class Bits:
+    """Random bits by purpose. A draw overwrites the last one for its purpose."""
+
+    def __init__(self, seed: int, ops: Ops) -> None:
+        self._seed, self._ops = seed, ops
+        self._words: dict[str, Tensor] = {}
+
+    def draw(self, purpose: str, update: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        if purpose not in self._words:
+            self._words[purpose] = update.new_empty(-(-prod(shape) * dtype.itemsize // 8))
+        self._ops.random_words(key_of(self._seed, purpose), update, self._words[purpose])
+        return self._words[purpose].view(dtype)[: prod(shape)].view(shape)
+
+    def masks(self, purpose: str, update: Tensor, layers: tuple[Layer, ...], rows: int, drop: Tensor) -> list[Tensor]:
+        """For each layer, uint8 [G, rows, H, W, C]: 1 where dropout keeps a unit. `drop` comes from `drop_levels`."""
+        shapes = [(len(drop), rows, side, side, channels) for _, channels, side in layers]
+        least = drop.view(-1, 1, 1, 1, 1)
+        return [self.draw(f"{purpose} {k}", update, shape, torch.uint8).ge_(least) for k, shape in enumerate(shapes)]
+
+
+def drop_levels(rates: tuple[float, ...], device: torch.device) -> Tensor:
+    """uint8 [G]: a unit is dropped when its random byte is below this."""
+    return torch.tensor([round(rate * DROPOUT_LEVELS) for rate in rates], dtype=torch.uint8, device=device)
+
+
+class Pass(NamedTuple):
+    """What the discriminators are shown in one forward pass."""
+
+    blocks: list[Tensor]  # each [M, ...]: real, fake and, for the gradient penalty, mixed
+    penalised: range  # which blocks
+    masks: list[list[Tensor]]  # by family and layer, for the images of all blocks; no layers without dropout
 
 
 class Draws:
-    """Every method takes the number of steps done, as an int64 tensor on the data's device."""
+    """Methods take the number of discriminator updates done, as an int64 tensor on the data's device."""
 
     def __init__(self, architecture: Architecture, data: Tensor, ops: Ops) -> None:
-        """`data` is uint8 [n, C, H, W]."""
-        self._architecture, self._ops = architecture, ops
-        self._count = architecture.config.images_per_step
-        self._data = data
-        self._words: dict[str, Tensor] = {}  # by purpose; the next draw for that purpose overwrites them
-        self._drop_below = torch.tensor(
-            [round(rate * DROPOUT_LEVELS) for rate in architecture.dropout_rates], dtype=torch.uint8, device=data.device
-        )
+        """`data` is [n, ...]: uint8 pixels, or floats to be used as they are."""
+        self._architecture, self._config, self._data, self._ops = architecture, architecture.config, data, ops
+        self._bits = Bits(self._config.seed, ops)
+        self._drop = drop_levels(architecture.dropout_rates, data.device)
 
-    def real(self, step: Tensor) -> Tensor:
-        """float32 [M, C, H, W] in [-1, 1]. Each epoch uses every image once, in a new order."""
-        indices = self._ops.shuffled_indices(self._key("order"), step, self._count, len(self._data))
-        return self._data.index_select(0, indices).float().sub_(127.5).div_(127.5)
+    def real(self, update: Tensor) -> Tensor:
+        """float32 [M, ...], with pixels in [-1, 1]. Each epoch uses every image once, in a new order."""
+        key, count = key_of(self._config.seed, "order"), self._config.images_per_step
+        real = self._data.index_select(0, self._ops.shuffled_indices(key, update, count, len(self._data)))
+        return real if real.is_floating_point() else real.float().sub_(127.5).div_(127.5)
 
-    def latents(self, step: Tensor) -> Tensor:
+    def latents(self, update: Tensor) -> Tensor:
         """float32 [M, latent_dim], uniform on [-1, 1]."""
-        shape = (self._count, self._architecture.config.latent_dim)
-        return self._bits("latents", step, shape, torch.int32).float().mul_(2.0**-31)
+        return self._uniform("latents", update, (self._config.images_per_step, self._config.latent_dim))
 
-    def masks(self, step: Tensor) -> list[list[Tensor]]:
-        """For each family and layer, uint8 [G, 2B, H, W, C]: 1 where dropout keeps a unit. Real images come first.
+    def critic_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:
+        """For an update of the discriminators, which the generator's may share."""
+        blocks, penalised = [real.to(fake.dtype), fake], self._config.penalised_blocks
+        if MIXED in penalised:
+            shares = self._uniform("mix", update, (len(real), *(1,) * (real.dim() - 1))).add_(1).div_(2)
+            blocks.append(torch.lerp(blocks[0], fake.detach(), shares.to(fake.dtype)))
+        return Pass(blocks, penalised, self._masks("dropout", update, len(blocks)))
 
-        The lists of layers are empty when there is no dropout.
-        """
-        architecture = self._architecture
-        masks: list[list[Tensor]] = []
-        for family in architecture.families:
-            masks.append([])
-            drop_below = self._drop_below[family.rows].view(-1, 1, 1, 1, 1)
-            for k, (_, channels, side) in enumerate(family.layers if any(architecture.dropout_rates) else ()):
-                shape = (len(family.members), 2 * architecture.config.batch_size, side, side, channels)
-                masks[-1].append(
-                    self._bits(f"dropout {family.members[0]} {k}", step, shape, torch.uint8).ge_(drop_below)
-                )
-        return masks
+    def generator_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:
+        """For an update of the generator alone."""
+        return Pass([real.to(fake.dtype), fake], range(0), self._masks("generator's dropout", update, 2))
 
-    def _bits(self, purpose: str, step: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        if purpose not in self._words:
-            self._words[purpose] = step.new_empty(-(-prod(shape) * dtype.itemsize // 8))
-        words = self._words[purpose]
-        self._ops.random_words(self._key(purpose), step, words)
-        return words.view(dtype)[: prod(shape)].view(shape)
+    def _masks(self, purpose: str, update: Tensor, blocks: int) -> list[list[Tensor]]:
+        drops, rows = any(self._architecture.dropout_rates), blocks * self._config.batch_size
+        return [
+            self._bits.masks(f"{purpose} {i}", update, family.layers, rows, self._drop[family.rows]) if drops else []
+            for i, family in enumerate(self._architecture.families)
+        ]
 
-    def _key(self, purpose: str) -> int:
-        digest = blake2b(f"{self._architecture.config.seed} {purpose}".encode(), digest_size=8).digest()
-        return int.from_bytes(digest, "little", signed=True)
+    def _uniform(self, purpose: str, update: Tensor, shape: tuple[int, ...]) -> Tensor:
+        return self._bits.draw(purpose, update, shape, torch.int32).float().mul_(2.0**-31)

@@ -7,41 +7,82 @@ import torch
 from torch import Tensor
 
 from . import formulas
-from .config import Config
+from .boosting import Booster
+from .config import MEANS, Config
 from .objectives import OBJECTIVES
+from .penalties import PENALTIES
 
 INITIAL_RAW_LAM = -2.0  # Λ, of λ = softplus(Λ)
+_NADIR_SLACK, _NADIR_MARGIN = 1.5, 1e-8
 
 
 class Stats(NamedTuple):
-    """One step's game, before its update. These are tensors on the training device: reading one waits for it."""
+    """A step's game as the generator met it. These are tensors on the training device: reading one waits for it."""
 
     values: Tensor  # [N] V_i, which discriminator i maximises
     losses: Tensor  # [N] L_i, the generator's loss against discriminator i
     aggregate: Tensor  # [] F, the aggregate of the losses
-    lam: Tensor  # [] λ; infinite under "max"
+    lam: Tensor  # [] λ, or 0 if the aggregate has none
+    penalties: Tensor  # [N] what each discriminator paid in its last update, weight included
 
 
-def play(
-    config: Config,
-    real: Tensor,
-    fake: Tensor,
-    raw_lam: Tensor,
-    log_loss: Callable[[Tensor, bool, float], Tensor] = formulas.log_loss,
-    soft_mean: Callable[[Tensor, Tensor, str], Tensor] = formulas.soft_mean,
-) -> tuple[Stats, Tensor]:
-    """Score real and fake logits [N, B]. Returns the differentiable stats, and what the generator minimises."""
+class Game:
+    """The method's formulas under one config. Methods take real and fake logits [N, B], and are differentiable."""
 
-    def squashed(logits: Tensor, is_real: bool) -> Tensor:
-        return log_loss(logits, is_real, config.epsilon)
+    def __init__(
+        self,
+        config: Config,
+        like: Tensor,
+        log_loss: Callable[[Tensor, bool, float], Tensor] = formulas.log_loss,
+        soft_mean: Callable[[Tensor, Tensor, str], Tensor] = formulas.soft_mean,
+    ) -> None:
+        """`like` gives the device and dtype of the booster's state."""
+        self._config, self._objective = config, OBJECTIVES[config.objective]
+        self._log_loss, self._soft_mean = log_loss, soft_mean
+        alpha, log_v = like.new_zeros(config.discriminators), like.new_zeros(config.discriminators)
+        self.booster = Booster(alpha, log_v, config.epsilon) if config.boosts else None
 
-    objective = OBJECTIVES[config.objective]
-    values = objective.value(real, fake, squashed)
-    losses = objective.loss(real, fake, squashed) if objective.loss else values
-    if config.aggregate == "max":
-        lam, aggregate = values.new_full((), torch.inf), losses.amax()
-    else:
-        lam = torch.nn.functional.softplus(raw_lam) if config.learns_lam else values.new_full((), float(config.lam))
-        aggregate = soft_mean(losses, lam, config.aggregate)
-    generator_loss = aggregate - config.lam_reward * lam if config.learns_lam else aggregate
-    return Stats(values, losses, aggregate, lam), generator_loss
+    def values(self, real: Tensor, fake: Tensor) -> Tensor:
+        return self._objective.value(real, fake, self._squashed)
+
+    def critic_loss(self, real: Tensor, fake: Tensor, values: Tensor) -> Tensor:
+        """The sum of the discriminators' losses before penalties. Each depends on its own logits alone."""
+        if (booster := self.booster) is None:
+            return -values.sum()
+
+        def weighted(logits: Tensor, is_real: bool) -> Tensor:
+            each = self._squashed(logits.reshape(-1, 1), is_real).view(logits.shape)
+            return (booster.example_weights(logits, is_real) * each).mean(-1)
+
+        return -self._objective.value(real, fake, weighted).sum()
+
+    def generator_loss(
+        self, real: Tensor, fake: Tensor, values: Tensor, raw_lam: Tensor
+    ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
+        """What the generator and Λ minimise, and its parts: L [N], F and λ."""
+        config, objective = self._config, self._objective
+        losses = objective.loss(real, fake, self._squashed) if objective.loss else values
+        fixed = float(config.lam) if config.aggregate in MEANS and not config.learns_lam else 0.0
+        lam = torch.nn.functional.softplus(raw_lam) if config.learns_lam else values.new_full((), fixed)
+        if config.aggregate in MEANS:
+            aggregate = self._soft_mean(losses, lam, config.aggregate)
+        elif config.aggregate == "hypervolume":
+            nadir = _NADIR_SLACK * losses.detach().amax() + _NADIR_MARGIN
+            aggregate = -(nadir - losses).log().sum()
+        elif config.aggregate == "f-boost" and self.booster:
+            boosted = self.booster.logits(real), self.booster.logits(fake)
+            aggregate = (objective.loss or objective.value)(*boosted, self._squashed)[0]
+        else:
+            aggregate = losses.amax()
+        return aggregate - config.lam_reward * lam if config.learns_lam else aggregate, (losses, aggregate, lam)
+
+    def _squashed(self, logits: Tensor, real: bool) -> Tensor:
+        return self._log_loss(logits, real, self._config.epsilon)
+
+
+def penalties_of(config: Config, gradients: Tensor) -> Tensor:
+    """∂logit/∂image on the penalised images [N, blocks·B, ...] -> [N], weight included."""
+    assert config.penalty
+    penalty = PENALTIES[config.penalty]
+    weight = penalty.usual_weight if config.penalty_weight == "auto" else float(config.penalty_weight)
+    return weight * penalty.of(formulas.widen(gradients))

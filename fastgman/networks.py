@@ -1,33 +1,36 @@
 """The generator and the discriminators as plain torch.nn modules. Their parameter names are the checkpoint's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import TypeVar
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 
-from .architecture import BASE_SIDE, NORM_EPS, NORM_MOMENTUM, Architecture
+from .architecture import BASE_SIDE, NORM_EPS, NORM_MOMENTUM, Architecture, Layer
+from .devices import CPU, seeded
 
 NORMAL_DEVIATION = 0.02
 
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
+
 
 class Players(nn.Module):
-    """A run's networks as they are before its first step, on the CPU, in float32."""
+    """A run's networks as they are before its first step, on the CPU, in float32: built in, or copies of the user's."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        config = architecture.config
-        with _seeded(config.seed):
-            self.generator = _generator(architecture)
-            self.discriminators = nn.ModuleList(_discriminator(architecture, i) for i in range(config.discriminators))
+        own_generator, own_discriminators = architecture.generator, architecture.discriminators
+        with seeded(architecture.config.seed, CPU), CPU:
+            self.generator = _generator(architecture) if own_generator is None else copy_of(own_generator)
+            self.discriminators = (
+                built_in_discriminators(architecture) if own_discriminators is None else copy_of(own_discriminators)
+            )
 
 
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Draw from the seed, and leave the user's random state as it was."""
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        torch.default_generator.manual_seed(seed)
-        yield
+def copy_of(module: AnyModule) -> AnyModule:
+    # The hooks of spectral_norm and weight_norm leave tensors with a history on the module, which deepcopy refuses.
+    computed = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
+    return deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed if not tensor.is_leaf})
 
 
 def _generator(architecture: Architecture) -> nn.Sequential:
@@ -45,19 +48,37 @@ def _generator(architecture: Architecture) -> nn.Sequential:
     return _initialised(network, he_slope=None)
 
 
-def _discriminator(architecture: Architecture, index: int) -> nn.Sequential:
+def built_in_discriminators(architecture: Architecture) -> nn.ModuleList:
+    config, rates = architecture.config, architecture.dropout_rates
+    return nn.ModuleList(
+        _initialised(
+            discriminator(architecture.discriminator_layers(index), config.slope, rate if any(rates) else None),
+            he_slope=config.slope if config.init == "he" else None,
+        )
+        for index, rate in enumerate(rates)
+    )
+
+
+def discriminator(layers: Sequence[Layer], slope: float, dropout: float | None) -> nn.Sequential:
     """[B, C, H, W] -> logits [B]."""
-    config, layers = architecture.config, architecture.discriminator_layers(index)
     network = nn.Sequential()
     for k, (fine, coarse, _) in enumerate(layers):
         network.add_module(f"conv{k}", nn.Conv2d(fine, coarse, 4, 2, 1))
-        network.add_module(f"relu{k}", nn.LeakyReLU(config.slope) if config.slope else nn.ReLU())
-        if any(architecture.dropout_rates):
-            network.add_module(f"dropout{k}", nn.Dropout(architecture.dropout_rates[index]))
+        network.add_module(f"relu{k}", nn.LeakyReLU(slope) if slope else nn.ReLU())
+        if dropout is not None:
+            network.add_module(f"dropout{k}", nn.Dropout(dropout))
     network.add_module("flatten", nn.Flatten())
     network.add_module("head", nn.Linear(layers[-1].coarse_channels * layers[-1].coarse_side ** 2, 1))
     network.add_module("squeeze", nn.Flatten(0))
-    return _initialised(network, he_slope=config.slope if config.init == "he" else None)
+    return network
+
+
+def forward_with_masks(network: nn.Module, images: Tensor, masks: Sequence[Tensor]) -> Tensor:
+    """A built-in discriminator's logits, with given dropout masks [B, H, W, C] in place of its own draws."""
+    x, remaining = images, iter(masks)
+    for layer in network.children():
+        x = x * next(remaining).permute(0, 3, 1, 2) / (1 - layer.p) if isinstance(layer, nn.Dropout) else layer(x)
+    return x
 
 
 def _initialised(network: nn.Sequential, he_slope: float | None) -> nn.Sequential:

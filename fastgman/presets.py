@@ -2,6 +2,8 @@
 
 from typing import Any
 
+_WASSERSTEIN: dict[str, Any] = {"objective": "wasserstein", "update": "alternating", "critic_steps": 5}
+
 PRESETS: dict[str, dict[str, Any]] = {
     # Spells out the whole recipe, so that tuning the defaults never moves it.
     "paper": {
@@ -19,7 +21,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "aggregate": "arithmetic",
         "lam": "learned",
         "lam_reward": 0.001,
+        "penalty": None,
+        "penalty_weight": "auto",
+        "clip": None,
+        "update": "simultaneous",
+        "critic_steps": 1,
         "lr": 2e-4,
+        "discriminator_lr": None,
         "betas": (0.5, 0.999),
         "ema": None,
     },
@@ -29,4 +37,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gman-1": {"aggregate": "arithmetic", "lam": 1.0},
     "gman-max": {"aggregate": "max"},
     "gman-star": {"aggregate": "arithmetic", "lam": "learned"},
+    "f-boost": {"aggregate": "f-boost", "split_batch": False},
+    "p-boost": {"aggregate": "p-boost", "split_batch": False},
+    "wgan": _WASSERSTEIN | {"clip": 0.01, "penalty": None, "lr": 5e-5, "betas": (0.0, 0.99)},
+    "wgan-gp": _WASSERSTEIN | {"clip": None, "penalty": "gp", "penalty_weight": 10.0, "lr": 1e-4, "betas": (0.0, 0.9)},
 }

@@ -1,62 +1,98 @@
 """The textbook step: plain modules, autograd and torch.optim.Adam. The engine is checked against it."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor, nn
 
 from .architecture import Architecture
-from .draws import Draws
-from .game import Stats, play
-from .networks import Players
+from .draws import Draws, Pass
+from .game import Game, Stats
+from .judging import judge
+from .networks import Players, forward_with_masks
 from .ops import Ops
-from .state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, RAW_LAM, STEP, State, copied, copy_into, tensors_of
+from .state import (
+    ADAM_MEAN,
+    ADAM_SQUARE,
+    AVERAGE,
+    RAW_LAM,
+    STEP,
+    State,
+    booster_state,
+    copied,
+    copy_into,
+    tensors_of,
+    weights_of,
+)
 
 
 class Reference:
     def __init__(self, architecture: Architecture, data: Tensor, state: State, dtype: torch.dtype) -> None:
-        self._config, self._families = architecture.config, architecture.families
-        self._draws = Draws(architecture, data, Ops())
+        self._architecture, config = architecture, architecture.config
+        self._config, self._draws = config, Draws(architecture, data, Ops())
         self._players = Players(architecture).to(data.device, dtype)
         self._raw_lam = torch.zeros((), dtype=dtype, device=data.device, requires_grad=True)
+        self._game = Game(config, self._raw_lam)
         self._steps_done = torch.tensor(0, device=data.device)
-        self._weights = {**dict(self._players.named_parameters()), RAW_LAM: self._raw_lam}
+        self._weights = weights_of(self._players) | {RAW_LAM: self._raw_lam}
         self._average = {name: w.detach().clone() for name, w in self._weights.items() if AVERAGE + name in state}
-        # Adam treats each weight apart, so one optimiser is the same as one for each player.
-        beta1, beta2 = self._config.betas
-        self._adam = torch.optim.Adam(self._weights.values(), self._config.lr, (float(beta1), float(beta2)))
-        for weight in self._weights.values():
-            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-            self._adam.state[weight] = {"step": state[STEP].float(), **moments}
+        self._generator_weights = [*weights_of(self._players.generator).values(), self._raw_lam]
+        self._critic_weights = list(weights_of(self._players.discriminators).values())
+        steps = int(state[STEP])
+        self._generator_adam = self._adam(self._generator_weights, config.lr, steps)
+        self._critic_adam = self._adam(self._critic_weights, config.critic_lr, steps * config.critic_steps)
         copy_into(self._tensors(), state)
 
     def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
-        config, generator, discriminators = self._config, self._players.generator, self._players.discriminators
-        real = self._draws.real(self._steps_done) if real is None else real
-        latents = self._draws.latents(self._steps_done) if latents is None else latents
-        masks = self._draws.masks(self._steps_done)
+        config, game, draws = self._config, self._game, self._draws
+        for turn in range(config.critic_steps):
+            update = self._steps_done * config.critic_steps + turn
+            x = draws.real(update) if real is None else real[turn]
+            z = draws.latents(update) if latents is None else latents[turn]
+            fake = self._players.generator(z.to(self._raw_lam))
 
-        fake = generator(latents.to(self._raw_lam))
-        verdicts = []
-        for i, discriminator in enumerate(discriminators):
-            own = slice(i * config.batch_size, (i + 1) * config.batch_size) if config.split_batch else slice(None)
-            images = torch.cat([real[own].to(fake), fake[own]])
-            verdicts.append(_judge(discriminator, images, self._masks_of(i, masks)))
-        real_logits, fake_logits = torch.stack(verdicts).chunk(2, dim=1)
-        stats, generator_loss = play(config, real_logits, fake_logits, self._raw_lam)
+            # Each discriminator ascends its own V_i less its penalty.
+            r, f, penalties = self._judge(draws.critic_pass(update, x, fake))
+            critic_loss = game.critic_loss(r, f, game.values(r, f)) + penalties.sum()
+            critic_loss.backward(inputs=self._critic_weights, retain_graph=True)
+            if config.update == "simultaneous" and turn == config.critic_steps - 1:
+                self._update_generator(r, f, penalties)
+            self._update_critics(r, f, update + 1)
+        if config.update == "alternating":
+            r, f, _ = self._judge(draws.generator_pass(update, x, fake))
+            self._update_generator(r, f, penalties)
 
-        # Each discriminator ascends its own V_i, while the generator and Λ descend F - c·λ.
-        self._adam.zero_grad()
-        (-stats.values.sum()).backward(inputs=list(discriminators.parameters()), retain_graph=True)
-        generator_loss.backward(inputs=[*generator.parameters(), self._raw_lam])
-        self._adam.step()
+    def _update_critics(self, r: Tensor, f: Tensor, number: Tensor) -> None:
+        self._critic_adam.step()
+        self._critic_adam.zero_grad(set_to_none=False)
+        if clip := self._config.clip:
+            for weight in self._critic_weights:
+                weight.detach().clamp_(-clip, clip)
+        if self._game.booster:
+            self._game.booster.learn(r, f, number)
 
+    def _update_generator(self, r: Tensor, f: Tensor, penalties: Tensor) -> None:
+        """The generator and Λ descend F - c·λ."""
+        values = self._game.values(r, f)
+        loss, parts = self._game.generator_loss(r, f, values, self._raw_lam)
+        loss.backward(inputs=self._generator_weights)
+        self._generator_adam.step()
+        self._generator_adam.zero_grad(set_to_none=False)
+        self._stats = Stats(*(tensor.detach() for tensor in (values, *parts, penalties)))
         self._steps_done += 1
-        if config.ema:
-            decay = 0.5 ** (1 / (config.ema * int(self._steps_done)))
+        if ema := self._config.ema:
+            decay = 0.5 ** (1 / (ema * int(self._steps_done)))
             for name, average in self._average.items():
                 average.lerp_(self._weights[name].detach(), 1 - decay)
-        self._stats = Stats(*(tensor.detach() for tensor in stats))
+
+    def _judge(self, shown: Pass) -> tuple[Tensor, Tensor, Tensor]:
+        def forward(index: int, block: int, images: Tensor) -> Tensor:
+            discriminator: nn.Module = self._players.discriminators[index]
+            if self._architecture.discriminators:
+                return discriminator(images)
+            place, family = divmod(index, len(shown.masks))
+            masks = [mask[place].chunk(len(shown.blocks))[block] for mask in shown.masks[family]]
+            return forward_with_masks(discriminator, images, masks)
+
+        return judge(self._config, forward, shown.blocks, shown.penalised)
 
     def stats(self) -> Stats:
         return self._stats
@@ -64,21 +100,20 @@ class Reference:
     def state(self) -> State:
         return copied(self._tensors())
 
+    def _adam(self, weights: list[Tensor], lr: float, steps: int) -> torch.optim.Adam:
+        beta1, beta2 = self._config.betas
+        adam = torch.optim.Adam(weights, lr, (float(beta1), float(beta2)))
+        for weight in weights:
+            weight.grad = torch.zeros_like(weight)  # so that a weight which a step leaves unused still counts it
+            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+            adam.state[weight] = {"step": torch.tensor(float(steps)), **moments}
+        return adam
+
     def _tensors(self) -> State:
         tensors = tensors_of(self._players) | {RAW_LAM: self._raw_lam.detach(), STEP: self._steps_done}
+        moments = {**self._generator_adam.state, **self._critic_adam.state}
         for name, weight in self._weights.items():
-            tensors[ADAM_MEAN + name] = self._adam.state[weight]["exp_avg"]
-            tensors[ADAM_SQUARE + name] = self._adam.state[weight]["exp_avg_sq"]
-        return tensors | {AVERAGE + name: average for name, average in self._average.items()}
-
-    def _masks_of(self, index: int, masks: list[list[Tensor]]) -> Iterator[Tensor]:
-        place, family = divmod(index, len(self._families))
-        return (mask[place].permute(0, 3, 1, 2) for mask in masks[family])
-
-
-def _judge(discriminator: nn.Module, images: Tensor, masks: Iterator[Tensor]) -> Tensor:
-    """The discriminator's forward pass, with the step's dropout masks in place of its own."""
-    x = images
-    for layer in discriminator.children():
-        x = x * next(masks) / (1 - layer.p) if isinstance(layer, nn.Dropout) else layer(x)
-    return x
+            tensors[ADAM_MEAN + name] = moments[weight]["exp_avg"]
+            tensors[ADAM_SQUARE + name] = moments[weight]["exp_avg_sq"]
+        averages = {AVERAGE + name: average for name, average in self._average.items()}
+        return tensors | averages | booster_state(self._game)

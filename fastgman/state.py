@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from .architecture import Architecture
-from .game import INITIAL_RAW_LAM, Stats
+from .game import INITIAL_RAW_LAM, Game, Stats
 from .networks import Players
 
 State = dict[str, Tensor]
 
 STEP, RAW_LAM = "step", "raw_lam"
-GENERATOR = "generator."
+GENERATOR, DISCRIMINATORS = "generator.", "discriminators."
 # Prefixes of a weight's name.
 AVERAGE, ADAM_MEAN, ADAM_SQUARE = "average.", "adam_mean.", "adam_square."
 
@@ -21,7 +21,7 @@ class Backend(Protocol):
     """What trains a state: the reference or the engine."""
 
     def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
-        """Train one step. Real images [M, C, H, W] and latents [M, latent_dim] are drawn unless given."""
+        """Train one step. Real samples [critic_steps, M, ...] and their latents are drawn unless given."""
 
     def stats(self) -> Stats:
         """The last step's stats, which later steps leave alone."""
@@ -30,9 +30,24 @@ class Backend(Protocol):
         """A contiguous copy on the CPU."""
 
 
+def weights_of(module: nn.Module) -> State:
+    """The parameters that train."""
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+
+
 def tensors_of(module: nn.Module) -> State:
-    """A module's weights and running statistics, not copied. Batch norm's counter would only repeat the step."""
-    return {name: tensor for name, tensor in module.state_dict().items() if not name.endswith("num_batches_tracked")}
+    """All of a module's parameters and buffers, not copied. Batch norm reads its counter only without a momentum."""
+    unread = {
+        id(getattr(layer, "num_batches_tracked", None))
+        for layer in module.modules()
+        if getattr(layer, "momentum", None)
+    }
+    named = (*module.named_parameters(), *module.named_buffers())
+    return {name: tensor.detach() for name, tensor in named if id(tensor) not in unread}
+
+
+def booster_state(game: Game) -> State:
+    return {"booster.alpha": game.booster.alpha, "booster.log_v": game.booster.log_v} if game.booster else {}
 
 
 def copy_into(targets: State, state: State, prefix: str = "") -> None:
@@ -46,9 +61,10 @@ def copied(state: State) -> State:
 
 def initial_state(architecture: Architecture) -> State:
     players = Players(architecture)
-    weights = {name: weight.detach() for name, weight in players.named_parameters()}
+    weights = {name: weight.detach() for name, weight in weights_of(players).items()}
     weights[RAW_LAM] = torch.tensor(INITIAL_RAW_LAM, dtype=torch.float32, device="cpu")
     state = tensors_of(players) | weights | {STEP: torch.tensor(0, device="cpu")}
+    state |= booster_state(Game(architecture.config, weights[RAW_LAM]))
     for name, weight in weights.items():
         state[ADAM_MEAN + name], state[ADAM_SQUARE + name] = torch.zeros_like(weight), torch.zeros_like(weight)
         if architecture.config.ema and name.startswith(GENERATOR):

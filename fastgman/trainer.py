@@ -1,7 +1,9 @@
 """The public face of training."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import nullcontext
+from math import inf
 from os import PathLike
 from time import monotonic
 from typing import Self
@@ -10,10 +12,11 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from .architecture import Architecture
-from .config import BACKENDS, Config
-from .data.images import Source, load_images
-from .devices import choose_device, compute_dtype, own_modes
+from .assembly import assemble
+from .config import BACKENDS, MEANS, Config
+from .data.images import Source
+from .devices import choose_device, compute_dtype, own_modes, seeded
+from .draws import key_of
 from .engine.plan import choose_ops
 from .engine.step import Engine
 from .errors import RunError, SettingError
@@ -21,10 +24,9 @@ from .game import Stats
 from .reference import Reference
 from .rules import integer, number, one_of
 from .runs.folder import RunFolder
-from .runs.pictures import GRID_IMAGES
 from .runs.run import Run
 from .runs.signals import deferred_stop
-from .state import STEP, Backend, State, initial_state
+from .state import ADAM_MEAN, ADAM_SQUARE, STEP, Backend, State, initial_state
 
 _WATCH_SECONDS = 0.25  # between looks at the stats, each of which waits for the device
 _LARGEST_INPUT = 32  # lets added noise and normal latents through, but not pixels in [0, 255]
@@ -39,6 +41,8 @@ class Trainer:
         data: a path, an array or a tensor, as `load_images` takes them. None gives the demo digits.
         config: the settings; by default `Config()`.
         out: the run's folder. A run that is already there is resumed. None writes nothing.
+        generator: your own, from latents [B, latent_dim] to samples [B, ...]. A copy of it is trained.
+        discriminators: your own, each from samples to logits [B]. Copies are trained, and their number is N.
         device: by default CUDA when present.
         backend: "auto", "triton" (every kernel, or an error), "torch" (the engine on library ops) or "reference".
         progress: whether `fit` shows a progress bar.
@@ -50,6 +54,8 @@ class Trainer:
         config: Config | None = None,
         out: str | PathLike[str] | None = None,
         *,
+        generator: nn.Module | None = None,
+        discriminators: Iterable[nn.Module] | None = None,
         device: str | torch.device | None = None,
         backend: str = "auto",
         progress: bool = True,
@@ -62,15 +68,15 @@ class Trainer:
         ops = None if backend == "reference" else choose_ops(backend, self.device)
 
         with own_modes(self.device):
-            images = load_images(data, config.image_size)
-            self._architecture = architecture = Architecture(config, images.shape[1], images.shape[2])
+            architecture, images = assemble(data, config, generator, discriminators, self.device)
+            self._architecture, dtype = architecture, compute_dtype(config.precision, self.device, architecture.pixels)
             self._folder = None if out is None else RunFolder(out, architecture, images)
             saved = self._folder and self._folder.saved_state()
             state, images = saved or initial_state(architecture), images.to(self.device)
             self._backend: Backend = (
                 Reference(architecture, images, state, torch.float32)
                 if ops is None
-                else Engine(architecture, images, state, compute_dtype(config.precision, self.device), ops)
+                else Engine(architecture, images, state, dtype, ops)
             )
         self._steps = int(state[STEP])
         self._saved_steps = self._steps if saved else None
@@ -91,14 +97,12 @@ class Trainer:
         """Take one step, without waiting for the device.
 
         `real` is floats [M, C, H, W] in [-1, 1] and `latents` is [M, latent_dim], where M is `config.images_per_step`.
-        With a split batch, discriminator i gets the i-th `batch_size` of them. Whichever is left out is drawn.
+        With a split batch, discriminator i gets the i-th `batch_size` of them. Whichever is left out is drawn. With
+        `critic_steps` = k, give k·M of each, one update's after another's.
         """
-        count, side = self.config.images_per_step, self._architecture.side
         with own_modes(self.device):
-            real = self._own_input("real", real, (count, self._architecture.channels, side, side))
-            latents = self._own_input("latents", latents, (count, self.config.latent_dim))
-            self._backend.step(real, latents)
-            self._steps += 1
+            real = self._own_input("real", real, self._architecture.shape, self._architecture.pixels)
+            self._advance(real, self._own_input("latents", latents, (self.config.latent_dim,), bounded=True))
             return self._backend.stats()
 
     def fit(self, steps: int, *, save_seconds: float = 60) -> Self:
@@ -117,8 +121,7 @@ class Trainer:
         ):
             watched = saved = monotonic()
             while self._steps < steps and not stops:
-                self._backend.step()
-                self._steps += 1
+                self._advance()
                 if monotonic() - watched >= _WATCH_SECONDS or self._steps == steps:
                     self._watch(bar)
                     watched = monotonic()
@@ -140,20 +143,31 @@ class Trainer:
         """Plain copies on the CPU: images [B, C, H, W] in [-1, 1] -> logits [B]."""
         return self._snapshot().discriminators()
 
-    def _own_input(self, name: str, tensor: Tensor | None, shape: tuple[int, ...]) -> Tensor | None:
+    def _advance(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
+        # Users' modules draw from torch's generator. Seeding it for each step leaves no random state to save.
+        seed = key_of(self.config.seed, f"modules {self._steps}")
+        with seeded(seed, self.device) if self._architecture.own_networks else nullcontext():
+            self._backend.step(real, latents)
+        self._steps += 1
+
+    def _own_input(self, name: str, tensor: Tensor | None, each: tuple[int, ...], bounded: bool) -> Tensor | None:
+        """[k·M, ...] -> [k, M, ...] on the device."""
         if tensor is None:
             return None
+        turns = self.config.critic_steps
+        shape = (turns * self.config.images_per_step, *each)
         if not isinstance(tensor, Tensor) or not tensor.is_floating_point() or tensor.shape != shape:
             got = (
                 f"{tensor.dtype} of shape {tuple(tensor.shape)}"
                 if isinstance(tensor, Tensor)
                 else type(tensor).__name__
             )
-            raise SettingError(f"{name} must be a floating-point tensor of shape {shape}; got {got}")
+            why = f", which is a batch for each of {turns} critic steps" if turns > 1 else ""
+            raise SettingError(f"{name} must be a floating-point tensor of shape {shape}{why}; got {got}")
         # Looking at values on a GPU would wait for it, so only those on the host are checked.
-        if tensor.is_cpu and not (peak := float(tensor.detach().abs().max())) <= _LARGEST_INPUT:
-            raise SettingError(f"{name} must be finite and scaled to about [-1, 1]; it reaches {peak:g}")
-        return tensor.detach().to(self.device, torch.float32, copy=tensor.is_inference())
+        if tensor.is_cpu and not (peak := float(tensor.detach().abs().max())) < (_LARGEST_INPUT if bounded else inf):
+            raise SettingError(f"{name} must be finite{' and scaled to about [-1, 1]' * bounded}; it reaches {peak:g}")
+        return tensor.detach().to(self.device, torch.float32, copy=tensor.is_inference()).unflatten(0, (turns, -1))
 
     def _snapshot(self) -> Run:
         if self._run is None or self._run.steps != self._steps:
@@ -164,7 +178,8 @@ class Trainer:
         stats = self._backend.stats()
         if not stats.aggregate.isfinite():
             raise self._divergence("F")
-        bar.set_postfix_str(f"F={stats.aggregate:.3f}, λ={stats.lam:.3f}", refresh=False)
+        lam = f", λ={stats.lam:.3f}" if self.config.aggregate in MEANS else ""
+        bar.set_postfix_str(f"F={stats.aggregate:.3f}{lam}", refresh=False)
         bar.update(self._steps - bar.n)
 
     def _save(self) -> None:
@@ -172,10 +187,13 @@ class Trainer:
             return
         state: State = self._backend.state()
         for name, tensor in state.items():
-            if not tensor.isfinite().all():
+            # Only what trains: a user's buffer may hold an infinity on purpose, as an attention mask does.
+            if ADAM_MEAN + name in state and not (
+                tensor.isfinite().all() and state[ADAM_SQUARE + name].isfinite().all()
+            ):
                 raise self._divergence(name)
         self._run = Run(self._architecture, state, self.device)
-        self._folder.save(state, self._run.sample(GRID_IMAGES, seed=0))
+        self._folder.save(state, self._run)
         self._saved_steps = self._steps
 
     def _divergence(self, name: str) -> RunError:

@@ -9,10 +9,12 @@ import pytest
 import torch
 
 from bench import gpu_check
+from bench.flavours import flavours
 from bench.parity import check_stock
 from bench.provenance import code_hash
-from bench.stock import Stock, flavours
+from bench.stock import rival
 from bench.workloads import images_for
+from fastgman.presets import PRESETS
 from tests.support.common import ROOT, small_architecture
 
 CPU = torch.device("cpu")
@@ -20,18 +22,19 @@ WORKLOAD = small_architecture(discriminators=5, diverse=True, width=32)
 
 
 @pytest.mark.parametrize("name", [name for name, flavour in flavours(CPU).items() if not flavour.compiled])
-def test_a_rival_computes_the_references_gradients(name):
-    rival = Stock(WORKLOAD, images_for(WORKLOAD), flavours(CPU)[name], CPU)
-    check_stock(rival, WORKLOAD)
-    before = [weight.clone() for weight in rival.bank.parameters()]
-    rival.step()
-    assert not any(map(torch.equal, before, rival.bank.parameters()))
+@pytest.mark.parametrize("workload", [WORKLOAD, small_architecture(**PRESETS["wgan-gp"])], ids=["gman", "wgan-gp"])
+def test_a_rival_computes_the_references_gradients(name, workload):
+    stock = rival(workload, images_for(workload), flavours(CPU)[name], CPU)
+    check_stock(stock, workload)
+    before = [weight.clone() for weight in stock.bank.parameters()]
+    stock.step()
+    assert not any(map(torch.equal, before, stock.bank.parameters()))
 
 
 def test_a_rival_that_does_something_else_is_refused():
     other = small_architecture(discriminators=5, diverse=True, width=32, epsilon=0.05)
     with pytest.raises(AssertionError, match="away from the reference"):
-        check_stock(Stock(other, images_for(other), flavours(CPU)["eager"], CPU), WORKLOAD)
+        check_stock(rival(other, images_for(other), flavours(CPU)["eager"], CPU), WORKLOAD)
 
 
 def test_without_a_gpu_the_check_says_so_and_fails(tmp_path):

@@ -47,6 +47,21 @@ def test_a_bad_setting_is_refused_by_name_with_what_is_allowed(name, value, allo
     assert allowed in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("objective", "aggregate", "reason"),
+    [
+        ("wasserstein", "geometric", "one sign"),
+        ("hinge", "harmonic", "one sign"),
+        ("minimax", "hypervolume", "positive losses.*'nonsaturating' or 'least-squares'"),
+        ("hinge", "f-boost", "log-loss"),
+        ("least-squares", "p-boost", "log-loss"),
+    ],
+)
+def test_a_combination_with_no_meaning_is_refused_with_the_reason(objective, aggregate, reason):
+    with pytest.raises(SettingError, match=f"{aggregate}.*{reason}"):
+        Config(objective=objective, aggregate=aggregate)
+
+
 def test_unknown_names_are_refused_with_a_guess():
     with pytest.raises(SettingError, match="did you mean 'discriminators'"):
         Config(discriminator=3)
@@ -74,7 +89,7 @@ def test_the_paper_preset_does_not_lean_on_the_defaults():
 
 
 def test_the_papers_shapes_and_rates():
-    paper = Architecture(Config.preset("paper"), 1, 32)
+    paper = Architecture(Config.preset("paper"), (1, 32, 32))
     widths = [[layer.coarse_channels for layer in paper.discriminator_layers(i)] for i in range(5)]
     assert widths == [[32, 64, 128], [32, 64], [16, 32, 64], [8, 16, 32], [32, 64, 128]]
     assert paper.generator_layers == ((64, 128, 4), (32, 64, 8), (1, 32, 16))
@@ -82,7 +97,7 @@ def test_the_papers_shapes_and_rates():
 
 
 def test_halved_widths_round_up_and_stop_at_four():
-    layers = Architecture(Config(width=80), 3, 256).discriminator_layers(0)
+    layers = Architecture(Config(width=80), (3, 256, 256)).discriminator_layers(0)
     assert [layer.coarse_channels for layer in layers] == [4, 5, 10, 20, 40, 80]
-    assert Architecture(Config(width=80, diverse=True), 3, 32).discriminator_layers(3)[0].coarse_channels == 5
-    assert Architecture(Config(width=144, diverse=True), 3, 64).discriminator_layers(3)[0].coarse_channels == 5
+    assert Architecture(Config(width=80, diverse=True), (3, 32, 32)).discriminator_layers(3)[0].coarse_channels == 5
+    assert Architecture(Config(width=144, diverse=True), (3, 64, 64)).discriminator_layers(3)[0].coarse_channels == 5

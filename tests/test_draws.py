@@ -64,8 +64,12 @@ def test_latents_are_uniform_and_fresh_for_each_step_and_seed():
 
 def test_each_discriminator_drops_at_its_own_rate_and_independently():
     source = draws(batch_size=200, dropout=(0.3, 0.7))
-    shallow, deep = (mask.clone() for mask in source.masks(torch.tensor(0))[0])
+
+    def masks(update):
+        return source.critic_pass(torch.tensor(update), torch.zeros(600), torch.zeros(600)).masks[0]
+
+    shallow, deep = (mask.clone() for mask in masks(0))
     assert shallow.double().flatten(1).mean(1).tolist() == pytest.approx([0.7, 0.5, 0.3], abs=0.005)
-    later = source.masks(torch.tensor(1))[0][0]
+    later = masks(1)[0]
     pairs = [(shallow[0], shallow[1]), (shallow[0], later[0]), (shallow[0, :200], deep[0]), shallow[0].chunk(2)]
     assert all(correlation(*pair) < 0.015 for pair in pairs)

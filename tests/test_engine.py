@@ -4,39 +4,29 @@ from unittest import mock
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastgman import Config
 from fastgman.architecture import Architecture
-from fastgman.devices import own_modes
-from fastgman.engine.step import Engine
 from fastgman.ops import Ops, tiles
-from fastgman.reference import Reference
 from fastgman.state import ADAM_MEAN, initial_state
 from tests.support import strategies
-from tests.support.backends import check_parity, data_for
-from tests.support.common import DEVICE, assert_near, small_architecture
-
-BACKENDS = {"reference": Reference, "engine": lambda *args: Engine(*args, Ops())}
+from tests.support.backends import BACKENDS, after_one_step, check_parity, check_replay_safety
+from tests.support.common import assert_near, small_architecture
 
 
-def after_one_step(backend, architecture, state, dtype=torch.float64):
-    with own_modes(DEVICE):
-        run = BACKENDS[backend](architecture, data_for(architecture, DEVICE), state, dtype)
-        run.step()
-    return run
-
-
+@settings(max_examples=80)
 @given(strategies.architectures(), st.booleans())
-def test_the_engine_equals_the_reference(architecture, small_tiles):
+def test_the_engine_equals_the_reference_and_is_safe_to_replay(architecture, small_tiles):
     limits = {"_TILE_ELEMENTS": 2000, "_GROUPED_ELEMENTS": 700, "_ELEMENTS_PER_WEIGHT": 0}
     with mock.patch.dict(vars(tiles), limits if small_tiles else {}):
         check_parity(architecture, Ops(), torch.float64)
+    check_replay_safety(architecture)
 
 
 @pytest.mark.parametrize(
-    ("side", "channels", "settings"),
+    ("side", "channels", "changes"),
     [
         (64, 3, {"discriminators": 4, "diverse": True, "width": 80}),
         (128, 4, {"discriminators": 2}),
@@ -45,14 +35,16 @@ def test_the_engine_equals_the_reference(architecture, small_tiles):
         (16, 3, {"discriminators": 67, "diverse": True, "split_batch": False}),
     ],
 )
-def test_the_engine_equals_the_reference_at_the_limits(side, channels, settings):
-    config = Config(**({"width": 16, "batch_size": 1, "dropout": (0.3, 0.7)} | settings))
-    check_parity(Architecture(config, channels, side), Ops(), torch.float64, steps=2)
+def test_the_engine_equals_the_reference_at_the_limits(side, channels, changes):
+    config = Config(**({"width": 16, "batch_size": 1, "dropout": (0.3, 0.7)} | changes))
+    check_parity(Architecture(config, (channels, side, side)), Ops(), torch.float64, steps=2)
 
 
-@pytest.mark.parametrize("preset", [(), ("paper",)])
+@pytest.mark.parametrize("preset", [(), ("paper",), ("wgan-gp",)])
 def test_bf16_gradients_point_the_same_way_as_exact_ones(preset):
-    architecture = Architecture(Config.preset(*preset, width=64, batch_size=16, dropout=(0.3, 0.7)), 3, 32)
+    architecture = Architecture(
+        Config.preset(*preset, width=64, batch_size=16, critic_steps=1, dropout=(0.3, 0.7)), (3, 32, 32)
+    )
     start = initial_state(architecture)
     engine = after_one_step("engine", architecture, start, torch.bfloat16)
     reference = after_one_step("reference", architecture, start)

@@ -2,27 +2,11 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
 
 from fastgman.engine.step import Engine
-from fastgman.ops import Ops
-from tests.support import strategies
-from tests.support.backends import check_on_meta, check_replay
+from tests.support.backends import check_replay_safety
 from tests.support.common import assert_equal_states, seeded, small_architecture, small_trainer, state_of
 from tests.support.replay import recorded_graphs
-
-CPU = torch.device("cpu")
-
-
-def check_safety(architecture, engine_class=Engine):
-    check_replay(architecture, Ops(), CPU, engine_class)
-    check_on_meta(architecture, Ops(), engine_class)
-
-
-@settings(max_examples=15)
-@given(strategies.architectures())
-def test_the_step_is_safe_to_replay(architecture):
-    check_safety(architecture)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu does this with real graphs")
@@ -88,4 +72,4 @@ def test_the_check_fails_on_a_planted_fault(fault, symptom):
             fault(self)
 
     with pytest.raises((AssertionError, NotImplementedError), match=symptom):
-        check_safety(small_architecture(), Faulty)
+        check_replay_safety(small_architecture(), Faulty)

@@ -35,8 +35,8 @@ def contents(folder):
 def after_step(trainer, number, action):
     step = trainer._backend.step
 
-    def hooked():
-        step()
+    def hooked(*inputs):
+        step(*inputs)
         if trainer.steps + 1 == number:
             action()
 
@@ -96,7 +96,7 @@ def test_another_run_is_refused_with_what_differs(tmp_path):
     before = contents(tmp_path)
     with pytest.raises(RunError, match=r"lr is 0\.001 there and 0\.5 here"):
         small_trainer(tmp_path, lr=0.5)
-    with pytest.raises(RunError, match="other images"):
+    with pytest.raises(RunError, match="other data"):
         small_trainer(tmp_path, data=noise_images(seed=1))
     assert contents(tmp_path) == before
 

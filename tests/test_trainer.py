@@ -34,7 +34,7 @@ def test_every_preset_trains(preset):
     stats = trainer.fit(2).step()
     assert trainer.steps == 3
     assert stats.values.shape == (trainer.config.discriminators,)
-    assert stats.losses.min() - 1e-6 <= stats.aggregate <= stats.losses.max() + 1e-6
+    assert all(tensor.isfinite().all() for tensor in stats)
 
 
 @backends

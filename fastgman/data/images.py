@@ -1,6 +1,8 @@
 """Loading images and bringing them to a size that the networks take."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -32,12 +34,9 @@ def load_images(path: Source, size: int | None = None) -> Tensor:
     allowed side that they fill, and to 64 at most.
     """
     size = (one_of(*IMAGE_SIZES) | OFF).check("size", size)
-    name = "the demo digits" if path is None else str(path) if isinstance(path, str | PathLike) else "the data"
-    try:
-        array = channels_first(_as_array(DIGITS if path is None else path))
+    with named(path) as name:
+        array = channels_first(as_array(path))
         black, white = value_range(array)
-    except DataError as error:
-        raise DataError(f"{name}: {error}") from error.__cause__
 
     count, channels, height, width = array.shape
     size = size or _default_size(height, width)
@@ -53,9 +52,19 @@ def load_images(path: Source, size: int | None = None) -> Tensor:
     return images
 
 
-def _as_array(source: Any) -> np.ndarray:
-    if isinstance(source, str | PathLike):
-        return read_array(Path(source).expanduser())
+@contextmanager
+def named(source: Source) -> Iterator[str]:
+    """Put the source's name before any DataError."""
+    name = "the demo digits" if source is None else str(source) if isinstance(source, str | PathLike) else "the data"
+    try:
+        yield name
+    except DataError as error:
+        raise DataError(f"{name}: {error}") from error.__cause__
+
+
+def as_array(source: Any) -> np.ndarray:
+    if source is None or isinstance(source, str | PathLike):
+        return read_array(DIGITS if source is None else Path(source).expanduser())
     if isinstance(source, Tensor):
         return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
     if isinstance(source, np.ndarray):

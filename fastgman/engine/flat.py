@@ -29,9 +29,12 @@ class Slot:
         stored = (len(self.names), *(self.shape[axis] for axis in self.order))
         return buffer[self.start : self.start + prod(stored)].view(stored)
 
+    def standard(self, stored: Tensor) -> Tensor:
+        """One network's weight, with its axes in torch.nn's order."""
+        return stored.permute([self.order.index(axis) for axis in range(len(self.order))])
+
     def named_views(self, buffer: Tensor) -> State:
-        standard = [self.order.index(axis) for axis in range(len(self.order))]
-        return {name: view.permute(standard) for name, view in zip(self.names, self.view(buffer), strict=True)}
+        return dict(zip(self.names, map(self.standard, self.view(buffer)), strict=True))
 
 
 class FlatWeights:
@@ -42,10 +45,17 @@ class FlatWeights:
         self.dtype = torch.promote_types(compute_dtype, torch.float32)
         self.size = 0
         self._slots: list[Slot] = []
+        self._adopted: list[tuple[Slot, Tensor]] = []
 
     def reserve(self, names: list[str], shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Slot:
         self._slots.append(Slot(names, shape, order or tuple(range(len(shape))), self.size))
         self.size += -(-len(names) * prod(shape) // _ALIGNMENT) * _ALIGNMENT
+        return self._slots[-1]
+
+    def adopt(self, name: str, parameter: Tensor) -> Slot:
+        """Reserve a slot that will become the storage of a module's parameter, in the layout that it has now."""
+        order = CHANNELS_LAST if parameter.dim() == 4 and parameter.stride(1) == 1 else None
+        self._adopted.append((self.reserve([name], tuple(parameter.shape), order), parameter))
         return self._slots[-1]
 
     def allocate(self, averaged: int) -> None:
@@ -57,6 +67,8 @@ class FlatWeights:
         for slot in self._slots:
             slot.weight, slot.gradient = slot.view(self.weights), slot.view(self.gradients)
             slot.rounded = slot.view(self.rounded) if rounds else slot.weight
+        for slot, parameter in self._adopted:
+            parameter.data = slot.standard(slot.weight[0])
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)

@@ -45,15 +45,15 @@ class Generator:
         self._bias = reserve(f"conv{len(layers) - 1}.bias", (architecture.channels,))
         self._pixels = flat.feature_map(1, config.images_per_step, architecture.side, architecture.channels)
 
-    def running_statistics(self) -> State:
+    def buffers(self) -> State:
         return {
             f"{GENERATOR}norm{k}.running_{name}": statistic
             for k, block in enumerate(self._blocks)
             for name, statistic in zip(("mean", "var"), block.running, strict=True)
         }
 
-    def forward(self, latents: Tensor) -> Tensor:
-        """[M, latent_dim] -> [M, C, H, W]."""
+    def forward(self, latents: Tensor, trains: bool) -> Tensor:
+        """[M, latent_dim] -> [M, C, H, W]. Only a pass that `trains` is followed by `backward`; here that is free."""
         ops, blocks = self._ops, self._blocks
         self._latents = latents.to(self._pixels.dtype)
         torch.mm(self._latents, self._project.rounded.flatten(0, 3).T, out=blocks[0].x.view(len(latents), -1))

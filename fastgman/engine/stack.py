@@ -3,63 +3,102 @@
 A discriminator has no batch norm, so its images do not interact. One sweep from a cotangent of 1 on every logit gives
 δ = ∂logit/∂(pre-activation) for each image. Any loss of the logits then only weighs the images: by s for the
 discriminator's own weights, and by g for the generator.
+
+It is also piecewise linear, so a penalty on ∂logit/∂image needs no second backward pass. The penalty's derivative u
+goes forward through the same weights and gates, and a layer's whole gradient is that of inputs s·a + u.
 """
+
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from ..architecture import Architecture, Family
+from ..architecture import Layer
 from ..ops import Ops
 from ..ops.gates import Gate
-from .flat import CHANNELS_LAST, FlatWeights, Slot
+from ..ops.layout import per_image
+from .flat import CHANNELS_LAST, Slot
+
+_ALL = slice(None)
+
+
+def stack_layout(layers: Sequence[Layer]) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Each weight's name, its shape in torch.nn's order of elements, and the order in which those axes are stored."""
+    layout: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {}
+    for k, (fine, coarse, _) in enumerate(layers):
+        layout |= {f"conv{k}.weight": ((coarse, fine, 4, 4), CHANNELS_LAST), f"conv{k}.bias": ((coarse,), (0,))}
+    _, channels, side = layers[-1]
+    return layout | {"head.weight": ((1, channels, side, side), CHANNELS_LAST), "head.bias": ((1,), (0,))}
 
 
 class Stack:
-    """The G members of a family, each on R images."""
+    """G discriminators, each on up to R images."""
 
-    def __init__(self, architecture: Architecture, family: Family, rows: int, flat: FlatWeights, ops: Ops) -> None:
-        def reserve(name: str, shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Slot:
-            return flat.reserve([f"discriminators.{index}.{name}" for index in family.members], shape, order)
-
-        def maps() -> list[Tensor]:
-            return [flat.feature_map(len(family.members), rows, side, channels) for _, channels, side in family.layers]
-
-        self._ops, self._slope = ops, architecture.config.slope
-        self._convs = [
-            (reserve(f"conv{k}.weight", (coarse, fine, 4, 4), CHANNELS_LAST), reserve(f"conv{k}.bias", (coarse,)))
-            for k, (fine, coarse, _) in enumerate(family.layers)
-        ]
-        _, channels, side = family.layers[-1]
-        self._head = reserve("head.weight", (1, channels, side, side), CHANNELS_LAST)
-        self._head_bias = reserve("head.bias", (1,))
-        scales = [1 / (1 - rate) for rate in architecture.dropout_rates[family.rows]]
-        self._dropout_scale = torch.tensor(scales, dtype=flat.dtype, device=flat.device)
-        self._activations, self._deltas = maps(), maps()
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        slots: dict[str, Slot],
+        gate: Gate,
+        new_map: Callable[[int, int], Tensor],
+        ops: Ops,
+    ) -> None:
+        """`gate` has the slope and dropout's scale. `new_map(side, channels)` makes a buffer [G, R, H, W, C]."""
+        self._ops, self._gate = ops, gate
+        self._convs = [(slots[f"conv{k}.weight"], slots[f"conv{k}.bias"]) for k in range(len(layers))]
+        self._head, self._head_bias = slots["head.weight"], slots["head.bias"]
+        self._buffers = [(new_map(side, channels), new_map(side, channels)) for _, channels, side in layers]
 
     def forward(self, images: Tensor, masks: list[Tensor]) -> Tensor:
         """[G, R, H, W, C] -> logits [G, R]. `masks` has one for each layer, or is empty."""
-        self._inputs = [images, *self._activations]
-        self._gates = [Gate(self._slope, keep, self._dropout_scale) for keep in masks]
-        self._gates = self._gates or [Gate(self._slope)] * len(self._convs)
+        rows = slice(images.shape[1])
+        self._inputs = [
+            images,
+            *(activations[:, rows] for activations, _ in self._buffers),
+        ]  # of each layer and the head
+        self._deltas = [deltas[:, rows] for _, deltas in self._buffers]
+        self._gates = [self._gate._replace(keep=keep) for keep in masks] or [Gate(self._gate.slope)] * len(self._convs)
         for k, (conv, bias) in enumerate(self._convs):
-            self._ops.conv(self._inputs[k], conv.rounded, self._activations[k], bias.rounded, self._gates[k])
-        return (self._head.rounded.flatten(2) @ self._activations[-1].flatten(2).mT)[:, 0] + self._head_bias.weight
+            self._ops.conv(self._inputs[k], conv.rounded, self._inputs[k + 1], bias.rounded, self._gates[k])
+        return (self._head.rounded.flatten(2) @ self._inputs[-1].flatten(2).mT)[:, 0] + self._head_bias.weight
 
-    def sweep(self) -> None:
+    def sweep(self, rows: slice = _ALL) -> None:
         """Find δ at every layer."""
-        held = [gate._replace(activations=a) for gate, a in zip(self._gates, self._activations, strict=True)]
-        self._ops.through_gate(self._head.rounded, self._deltas[-1], held[-1])
-        for k in reversed(range(1, len(self._convs))):
-            self._ops.conv_transpose(self._deltas[k], self._convs[k][0].rounded, self._deltas[k - 1], held[k - 1])
+        deltas, last = [delta[:, rows] for delta in self._deltas], len(self._convs) - 1
+        self._ops.through_gate(self._head.rounded, deltas[last], self._held(last, rows))
+        for k in range(last, 0, -1):
+            self._ops.conv_transpose(deltas[k], self._convs[k][0].rounded, deltas[k - 1], self._held(k - 1, rows))
 
     def image_gradients(self, rows: slice, out: Tensor) -> None:
-        """Write ∂logit/∂image for some of the images."""
+        """Write ∂logit/∂image for some of the swept images."""
         self._ops.conv_transpose(self._deltas[0][:, rows], self._convs[0][0].rounded, out)
 
-    def weight_gradients(self, s: Tensor) -> None:
-        """Write the gradients of a loss whose derivative by the logits is s [G, R]."""
+    def weight_gradients(self, s: Tensor, u: Tensor | None = None, rows: slice = _ALL) -> None:
+        """Write the gradients of a loss whose derivative is s [G, R] by the logits, and u by ∂logit/∂image of `rows`.
+
+        With u, the stored images and activations are used up.
+        """
+        scale = s
+        if u is not None:
+            self._push(u, per_image(s[:, rows].to(u.dtype)), rows)
+            scale = s.clone()
+            scale[:, rows].fill_(1)
         for k, (conv, bias) in enumerate(self._convs):
-            self._ops.weight_gradient(self._inputs[k], self._deltas[k], conv.gradient, s, bias.gradient)
-        features = self._activations[-1].flatten(2)
-        self._head.gradient.flatten(2).copy_(s[:, None].to(features.dtype) @ features)
+            self._ops.weight_gradient(self._inputs[k], self._deltas[k], conv.gradient, scale)
+            self._ops.bias_gradient(self._deltas[k], s, bias.gradient)
+        features = self._inputs[-1].flatten(2)
+        self._head.gradient.flatten(2).copy_(scale[:, None].to(features.dtype) @ features)
         torch.sum(s, 1, keepdim=True, out=self._head_bias.gradient)
+
+    def _push(self, u: Tensor, s: Tensor, rows: slice) -> None:
+        """Turn each layer's input a into s·a + u."""
+        for k, inputs in enumerate(self._inputs):
+            torch.addcmul(u, s, inputs[:, rows], out=inputs[:, rows])
+            if k < len(self._convs):
+                pushed = torch.empty_like(self._inputs[k + 1][:, rows])
+                self._ops.conv(u, self._convs[k][0].rounded, pushed, None, self._held(k, rows))
+                u = pushed
+
+    def _held(self, layer: int, rows: slice) -> Gate:
+        gate = self._gates[layer]
+        keep = None if gate.keep is None else gate.keep[:, rows]
+        return gate._replace(keep=keep, activations=self._inputs[layer + 1][:, rows])

@@ -5,10 +5,12 @@ from torch import Tensor
 
 from ..architecture import Architecture
 from ..draws import Draws
-from ..game import Stats, play
+from ..game import Game, Stats
 from ..ops import Ops
-from ..state import RAW_LAM, STEP, State, copied, copy_into
+from ..state import RAW_LAM, STEP, State, booster_state, copied, copy_into
+from .adaptors import OwnDiscriminators, OwnGenerator
 from .bank import Bank
+from .capturable import obstacle_in
 from .flat import FlatWeights
 from .generator import Generator
 from .graph import Graphs
@@ -16,66 +18,96 @@ from .graph import Graphs
 
 class Engine:
     def __init__(self, architecture: Architecture, data: Tensor, state: State, dtype: torch.dtype, ops: Ops) -> None:
-        self._config, self._ops = architecture.config, ops
+        self._config, self._ops = config, _ = architecture.config, ops
         self._draws = Draws(architecture, data, ops)
         self._flat = flat = FlatWeights(data.device, dtype)
-        self._generator = Generator(architecture, flat, ops)
-        averaged = flat.size if self._config.ema else 0
+        own_generator, own_critics = architecture.generator, architecture.discriminators
+        self._generator = (
+            Generator(architecture, flat, ops) if own_generator is None else OwnGenerator(own_generator, flat)
+        )
+        averaged = flat.size if config.ema else 0
         self._raw_lam = flat.reserve([RAW_LAM], ())
-        self._bank = Bank(architecture, flat, ops)
+        self._generator_span, self._critic_span = slice(0, flat.size), slice(flat.size, None)
+        self._critics = (
+            Bank(architecture, flat, ops) if own_critics is None else OwnDiscriminators(config, own_critics, flat)
+        )
         flat.allocate(averaged)
+        self._game = Game(config, flat.weights, ops.log_loss, ops.soft_mean)
         self._steps_done = torch.tensor(0, device=data.device)
-        self._stats = flat.zeros(2 * self._config.discriminators + 2)
+        self._stats = flat.zeros(3 * config.discriminators + 2)  # the fields of Stats, end to end
+        self._verdict, self._penalties = self._stats.split([2 * config.discriminators + 2, config.discriminators])
 
         self._shapes = {name: tensor.shape for name, tensor in state.items()}
         copy_into(self._tensors(), state)
         flat.rounded.copy_(flat.weights[: len(flat.rounded)])
-        running = self._generator.running_statistics().values()
-        carried = [flat.weights, flat.mean, flat.square, flat.rounded, flat.average, self._steps_done, *running]
-        self._graphs = Graphs(data.device, carried)
+        carried = [flat.weights, flat.mean, flat.square, flat.rounded, flat.average, *self._buffers().values()]
+        self._graphs = Graphs(data.device, carried, lambda: obstacle_in(architecture, data.device))
 
     def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
         self._graphs.run(self._step, real, latents)
 
     def stats(self) -> Stats:
         count = self._config.discriminators
-        values, losses, (aggregate, lam) = self._stats.clone().split([count, count, 2])  # a replay overwrites _stats
-        return Stats(values, losses, aggregate, lam)
+        # A copy, because the next step overwrites them.
+        values, losses, (aggregate, lam), penalties = self._stats.clone().split([count, count, 2, count])
+        return Stats(values, losses, aggregate, lam, penalties)
 
     def state(self) -> State:
         return {name: tensor.view(self._shapes[name]) for name, tensor in copied(self._tensors()).items()}
 
     def _tensors(self) -> State:
-        return self._flat.named_views() | self._generator.running_statistics() | {STEP: self._steps_done}
+        return self._flat.named_views() | self._buffers()
+
+    def _buffers(self) -> State:
+        return (
+            self._generator.buffers() | self._critics.buffers() | booster_state(self._game) | {STEP: self._steps_done}
+        )
 
     def _step(self, real: Tensor | None, latents: Tensor | None) -> None:
-        config, draws, flat, step = self._config, self._draws, self._flat, self._steps_done
-        real = draws.real(step) if real is None else real
-        latents = draws.latents(step) if latents is None else latents
+        config, draws, critics = self._config, self._draws, self._critics
+        for turn in range(config.critic_steps):
+            last = turn == config.critic_steps - 1
+            update = self._steps_done * config.critic_steps + turn
+            x = draws.real(update) if real is None else real[turn]
+            fake = self._generator.forward(draws.latents(update) if latents is None else latents[turn], trains=last)
 
-        fake = self._generator.forward(latents)
-        logits = self._bank.forward(real, fake, draws.masks(step))
-        s, g = self._head(logits)
-        self._generator.backward(self._bank.backward(s, g))
+            logits = critics.forward(draws.critic_pass(update, x, fake))
+            s, g = self._head(*logits, for_critics=True, for_generator=last and config.update == "simultaneous")
+            fake_gradient = critics.backward(s, g, self._penalties)
+            self._adam(self._critic_span, update + 1, config.critic_lr, config.clip, None)
+            if self._game.booster:
+                self._game.booster.learn(*logits, update + 1)
+        if config.update == "alternating":
+            logits = critics.forward(draws.generator_pass(update, x, fake))
+            fake_gradient = critics.backward(
+                *self._head(*logits, for_critics=False, for_generator=True), self._penalties
+            )
 
-        step.add_(1)
-        self._ops.adam(
-            flat.weights, flat.gradients, flat.mean, flat.square, flat.rounded, flat.average,
-            step, config.lr, config.betas, config.ema,
-        )  # fmt: skip
+        assert fake_gradient is not None
+        self._generator.backward(fake_gradient)
+        self._adam(self._generator_span, self._steps_done.add_(1), config.lr, None, config.ema)
 
-    @torch.enable_grad()
-    def _head(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits [N, 2B] -> s = -∂V_i/∂logit [N, 2B] and g = ∂F/∂(fake logit) [N, B].
+    def _head(
+        self, real: Tensor, fake: Tensor, for_critics: bool, for_generator: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Logits [N, B] -> s = ∂(a discriminator's loss)/∂logit [N, 2B] and g = ∂F/∂(fake logit) [N, B].
 
-        Also writes the stats and Λ's gradient. Autograd runs over these few numbers alone, so any objective in the
-        table works here as it stands.
+        With g it also writes the stats and Λ's gradient. Autograd runs over these few numbers alone, so any row of the
+        table of objectives works here as it stands.
         """
-        real, fake = (half.requires_grad_() for half in logits.detach().chunk(2, dim=1))
-        raw_lam = self._raw_lam.weight[0].detach().requires_grad_()
-        stats, generator_loss = play(self._config, real, fake, raw_lam, self._ops.log_loss, self._ops.soft_mean)
-        s = torch.autograd.grad(-stats.values.sum(), (real, fake), retain_graph=True)
-        g, lam_gradient = torch.autograd.grad(generator_loss, (fake, raw_lam), materialize_grads=True)
-        self._raw_lam.gradient.copy_(lam_gradient.detach())
-        torch.cat([tensor.detach().flatten() for tensor in stats], out=self._stats)
-        return torch.cat(s, dim=1), g
+        real, fake, raw_lam = (tensor.detach().requires_grad_() for tensor in (real, fake, self._raw_lam.weight[0]))
+        values, s, g = self._game.values(real, fake), None, None
+        if for_critics:
+            loss = self._game.critic_loss(real, fake, values)
+            s = torch.cat(torch.autograd.grad(loss, (real, fake), retain_graph=for_generator), dim=1)
+        if for_generator:
+            loss, parts = self._game.generator_loss(real, fake, values, raw_lam)
+            g, lam_gradient = torch.autograd.grad(loss, (fake, raw_lam), materialize_grads=True)
+            self._raw_lam.gradient.copy_(lam_gradient.detach())
+            torch.cat([tensor.detach().flatten() for tensor in (values, *parts)], out=self._verdict)
+        return s, g
+
+    def _adam(self, span: slice, number: Tensor, lr: float, clip: float | None, ema: float | None) -> None:
+        flat = self._flat
+        buffers = (flat.weights, flat.gradients, flat.mean, flat.square, flat.rounded, flat.average)
+        self._ops.adam(*(buffer[span] for buffer in buffers), number, lr, self._config.betas, clip, ema)

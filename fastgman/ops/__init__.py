@@ -22,6 +22,7 @@ class Ops:
     conv: Callable[..., None] = convolutions.conv
     conv_transpose: Callable[..., None] = convolutions.conv_transpose
     weight_gradient: Callable[..., None] = convolutions.weight_gradient
+    bias_gradient: Callable[..., None] = convolutions.bias_gradient
     through_gate: Callable[..., None] = gates.through_gate
     norm_relu: Callable[..., None] = batch_norm.norm_relu
     norm_relu_backward: Callable[..., None] = batch_norm.norm_relu_backward

@@ -3,6 +3,8 @@
 Each joins a fine map [G, B, 2H, 2W, C] and a coarse one [G, B, H, W, K] through a weight [G, K, 4, 4, C].
 """
 
+from math import gcd
+
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, conv_transpose2d, pad
@@ -12,6 +14,7 @@ from .layout import as_filters, as_groups, as_images, per_image
 from .tiles import tiles
 
 _THIN = 4  # up to this many fine channels, as in an image, the libraries need the work posed differently
+_MOST_PARTS = 8
 
 
 def conv(fine: Tensor, weight: Tensor, out: Tensor, bias: Tensor | None = None, gate: Gate | None = None) -> None:
@@ -39,33 +42,44 @@ def _transpose(coarse: Tensor, weight: Tensor) -> Tensor:
 
 
 def _phase_filters(weight: Tensor) -> Tensor:
-    """[G, K, 4, 4, C] -> [G, 4C, 2, 2, K]: a 2×2 filter for each phase (odd or even row and column) of the fine map."""
-    taps = weight.unflatten(3, (2, 2)).unflatten(2, (2, 2)).flip(2, 4)  # [G, K, tap y, phase y, tap x, phase x, C]
-    return taps.permute(0, 3, 5, 6, 2, 4, 1).flatten(1, 3).contiguous()
+    """[G, K, 4, 4, C] -> [G, 2m·2m·C, m + 1, m + 1, K]: a filter for each pixel of a fine block of side 2m.
+
+    m is 1, which gives the four phases (odd or even row and column). One channel takes 2, to fill 16 vector lanes.
+    """
+    m = 2 if weight.shape[-1] == 1 else 1
+    padded = pad(weight, (0, 0, *(2 * m - 2,) * 4))
+    taps = padded.unfold(2, 2 * m, 2).unfold(3, 2 * m, 2).flip(2, 3)  # [G, K, tap y, tap x, C, phase y, phase x]
+    return taps.permute(0, 5, 6, 4, 2, 3, 1).flatten(1, 3).contiguous()
 
 
 def _transpose_by_phases(coarse: Tensor, filters: Tensor) -> Tensor:
-    """One forward convolution, which on a thin map is four times as fast as the library's transpose."""
+    """One forward convolution, which on a thin map is several times as fast as the library's transpose."""
     groups, batch, height, width, _ = coarse.shape
-    phases = as_groups(conv2d(as_images(coarse), as_filters(filters), None, 1, 1, groups=groups), groups)
-    interleaved = phases.unflatten(-1, (2, -1)).transpose(3, 4)
-    return interleaved.reshape(groups, batch, 2 * height + 2, 2 * width + 2, -1)[:, :, 1:-1, 1:-1]
+    m = filters.shape[2] - 1
+    blocks = as_groups(conv2d(as_images(coarse), as_filters(filters), None, m, m, groups=groups), groups)
+    interleaved = blocks.unflatten(-1, (2 * m, -1)).transpose(3, 4)
+    return interleaved.reshape(groups, batch, 2 * (height + m), 2 * (width + m), -1)[
+        :, :, 2 * m - 1 : -1, 2 * m - 1 : -1
+    ]
 
 
-def weight_gradient(
-    fine: Tensor, coarse: Tensor, out: Tensor, scale: Tensor | None = None, bias_out: Tensor | None = None
-) -> None:
-    """Write the gradients of the weight and of the coarse side's bias [G, K]. An image counts `scale` [G, B] times."""
+def weight_gradient(fine: Tensor, coarse: Tensor, out: Tensor, scale: Tensor | None = None) -> None:
+    """Write the weight's gradient, in which an image counts `scale` [G, B] times."""
     by_patches = fine.device.type == "cpu" and fine.dtype == torch.bfloat16 and fine.shape[-1] > _THIN
     scale = None if scale is None else per_image(scale.to(coarse.dtype))
     out.zero_()
-    if bias_out is not None:
-        bias_out.zero_()
     for tile in tiles(fine, out):
-        delta = coarse[tile] if scale is None else coarse[tile] * scale[tile]
-        out[tile[0]].add_((_gradient_by_patches if by_patches else _gradient)(fine[tile], delta))
-        if bias_out is not None:
-            bias_out[tile[0]].add_(delta.sum((1, 2, 3)))
+        x, delta = fine[tile], coarse[tile]
+        if scale is not None:  # on whichever is smaller
+            x, delta = (x * scale[tile], delta) if x.numel() < delta.numel() else (x, delta * scale[tile])
+        for part in _gradient_by_patches(x, delta).unbind(1) if by_patches else [_gradient(x, delta)]:
+            out[tile[0]].add_(part)
+
+
+def bias_gradient(coarse: Tensor, scale: Tensor, out: Tensor) -> None:
+    """Write the gradient [G, K] of the coarse side's bias, in which an image counts `scale` [G, B] times."""
+    by_position = scale[:, None].to(coarse.dtype) @ coarse.flatten(2)
+    torch.sum(by_position.view(len(out), -1, out.shape[1]), 1, dtype=out.dtype, out=out)
 
 
 def _gradient(fine: Tensor, coarse: Tensor) -> Tensor:
@@ -79,8 +93,14 @@ def _gradient(fine: Tensor, coarse: Tensor) -> Tensor:
 
 
 def _gradient_by_patches(fine: Tensor, coarse: Tensor) -> Tensor:
-    """One matrix product with the unfolded 4×4 patches, which beats oneDNN's own weight gradient in bf16."""
-    groups, channels = len(fine), fine.shape[-1]
+    """Matrix products with the unfolded 4×4 patches, which beat oneDNN's own weight gradient in bf16.
+
+    Returns partial sums [G, parts, K, 4, 4, C].
+    """
+    groups, channels, rows = len(fine), fine.shape[-1], coarse[0, ..., 0].numel()
     patches = pad(fine, (0, 0, 1, 1, 1, 1)).flatten(3).unfold(2, 4, 2).unfold(3, 4 * channels, 2 * channels)
-    product = coarse.flatten(1, 3).mT @ patches.reshape(groups, -1, 16 * channels)
-    return product.unflatten(-1, (4, 4, channels))
+    # Each thread multiplies the patches that it has unfolded. Where cores share no cache, that halves the time.
+    parts = gcd(rows, torch.get_num_threads(), _MOST_PARTS) if groups == 1 else 1
+    deltas = coarse.reshape(groups * parts, rows // parts, -1)
+    products = deltas.mT @ patches.reshape(groups * parts, -1, 16 * channels)
+    return products.view(groups, parts, -1, 4, 4, channels)

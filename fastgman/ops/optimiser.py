@@ -18,9 +18,10 @@ def adam(
     step: Tensor,
     lr: float,
     betas: tuple[float, float],
+    clip: float | None,
     ema: float | None,
 ) -> None:
-    """Take step number `step` (from 1) in place, and bring the copies of the weights up to date.
+    """Take step number `step` (from 1) in place, clamp to ±clip, and bring the copies of the weights up to date.
 
     `rounded` is the copy in the compute dtype, or empty. `average` follows the first len(average) weights, with a
     half-life of `ema` times the steps so far.
@@ -29,6 +30,8 @@ def adam(
         [weights], [gradients], [mean], [square], [], [step.float()],
         lr=lr, beta1=betas[0], beta2=betas[1], weight_decay=0.0, eps=ADAM_EPS, amsgrad=False, maximize=False,
     )  # fmt: skip
+    if clip:
+        weights.clamp_(-clip, clip)
     rounded.copy_(weights[: len(rounded)])
     if ema:
         log_decay = math.log(0.5) / (ema * step.to(weights.dtype))

@@ -10,10 +10,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ..architecture import Architecture
+from ..architecture import Absent, Architecture
 from ..config import Config
 from ..errors import RunError
-from ..state import State, initial_state
+from ..state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State, initial_state
 from ..version import __version__
 from .files import replacing
 
@@ -30,7 +30,7 @@ def digest_of(*tensors: Tensor) -> str:
     """SHA-256 of the bytes of contiguous CPU tensors."""
     digest = sha256()
     for tensor in tensors:
-        digest.update(tensor.numpy().data)
+        digest.update(tensor.numpy().reshape(-1).view("u1").data)
     return digest.hexdigest()
 
 
@@ -45,7 +45,9 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "format_version": str(FORMAT_VERSION),
         "fastgman_version": __version__,
         "config": json.dumps(asdict(architecture.config)),
-        "image_shape": json.dumps([architecture.channels, architecture.side, architecture.side]),
+        "sample_shape": json.dumps(architecture.shape),
+        "pixels": json.dumps(architecture.pixels),
+        "own_networks": json.dumps(list(architecture.own_networks)),
         "data_sha256": checkpoint.data_digest,
         "state_sha256": _state_digest(state),
     }
@@ -54,6 +56,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """In the architecture, any networks of the user's are Absent."""
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -62,10 +65,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
             state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
         if _state_digest(state) != metadata["state_sha256"]:
             raise ValueError("its tensors do not match their checksum")
-        channels, side, _ = json.loads(metadata["image_shape"])
-        architecture = Architecture(Config(**json.loads(metadata["config"])), channels, side)
-        if _shapes(state) != _shapes(initial_state(architecture)):
-            raise ValueError("its tensors do not fit its config")
+        config, shape, pixels, own = (
+            json.loads(metadata[key]) for key in ("config", "sample_shape", "pixels", "own_networks")
+        )
+        architecture = Architecture(Config(**config), tuple(shape), pixels, **{name: Absent() for name in own})
+        if difference := misfit(state, architecture):
+            raise ValueError(f"its tensors do not fit its config: {difference}")
         return Checkpoint(architecture, metadata["data_sha256"], state)
     except OSError as error:
         raise RunError(f"{path} cannot be read: {error}") from error
@@ -80,5 +85,18 @@ def _check_format(metadata: dict[str, str], path: Path) -> None:
         raise RunError(f"{path} has format {version}, and this fastgman reads up to {FORMAT_VERSION}; upgrade fastgman")
 
 
-def _shapes(state: State) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(tensor.shape) for name, tensor in state.items()}
+def misfit(state: State, architecture: Architecture) -> str | None:
+    """The first tensor whose shape in the state is not what the networks need. Absent networks fit anything."""
+    absent = tuple(
+        f"{prefix}{name}."
+        for name, network in architecture.own_networks.items()
+        for prefix in ("", AVERAGE, ADAM_MEAN, ADAM_SQUARE)
+        if isinstance(network, Absent)
+    )
+    saved, needed = (
+        {name: tuple(t.shape) for name, t in each.items()} for each in (state, initial_state(architecture))
+    )
+    for name in sorted(saved | needed, key=len):
+        if not name.startswith(absent) and saved.get(name) != needed.get(name):
+            return f"{name} is {saved.get(name, 'missing')} there and {needed.get(name, 'missing')} here"
+    return None

@@ -12,7 +12,7 @@ from fastgman.functional import soft_mean, squashed_log_loss
 from tests.support.common import assert_equal_states, assert_near, seeded, small_trainer, state_of
 from tests.support.digits import assert_looks_like_digits
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:the step runs without a CUDA graph")]
 backends = pytest.mark.parametrize("backend", ["triton", "torch"])
 
 

@@ -46,18 +46,19 @@ def test_shuffled_indices(key, step, count, total):
     st.sampled_from([5, 1024, 2100]),
     st.sampled_from([1, 2, 100, 10**7]),
     st.sampled_from([(0.5, 0.999), (0, 0.99), (0.9, 0)]),
+    st.sampled_from([None, 1e-3]),
     st.sampled_from([None, 0.05, 3.0]),
     st.booleans(),
 )
-def test_adam(count, step, betas, ema, rounds):
+def test_adam(count, step, betas, clip, ema, rounds):
     source = seeded(count + step)
     weights, gradients, mean, root, average = torch.randn(5, count, generator=source) * 1e-3
     half = torch.bfloat16 if DEVICE.type == "cuda" else torch.float16  # the interpreter rounds to bf16 wrongly
     rounded, average = torch.zeros(count * rounds, dtype=half), average[: count // 2] * 0 if ema else average[:0]
     before = [weights, gradients, mean, root**2, rounded, average]
     got, wanted = [t.to(DEVICE, copy=True) for t in before], [t.double() for t in before]
-    load_kernel("adam")(*got, torch.tensor(step, device=DEVICE), 1e-3, betas, ema)
-    TWINS.adam(*wanted, torch.tensor(step), 1e-3, betas, ema)
+    load_kernel("adam")(*got, torch.tensor(step, device=DEVICE), 1e-3, betas, clip, ema)
+    TWINS.adam(*wanted, torch.tensor(step), 1e-3, betas, clip, ema)
 
     for index, name in ((0, "weights"), (1, "gradients"), (2, "mean"), (3, "square"), (5, "average")):
         if len(before[index]):

@@ -1,21 +1,35 @@
 """Checks of a whole engine: against the reference, and under replay."""
 
+import warnings
 from contextlib import nullcontext
 from unittest import mock
 
 import torch
 
+from fastgman import devices
 from fastgman.devices import own_modes
 from fastgman.engine import graph
 from fastgman.engine.step import Engine
+from fastgman.ops import Ops
 from fastgman.reference import Reference
 from fastgman.state import ADAM_MEAN, initial_state
 
-from .common import DEVICE, assert_equal_states, assert_near, assert_same_changes, noise_images
+from .common import DEVICE, assert_equal_states, assert_near, assert_same_changes, noise_images, seeded
 from .replay import recorded_graphs
+
+BACKENDS = {"reference": Reference, "engine": lambda *args: Engine(*args, Ops())}
+
+
+def after_one_step(backend, architecture, state, dtype=torch.float64):
+    with own_modes(DEVICE):
+        run = BACKENDS[backend](architecture, data_for(architecture, DEVICE), state, dtype)
+        run.step()
+    return run
 
 
 def data_for(architecture, device):
+    if not architecture.pixels:
+        return torch.randn(23, *architecture.shape, generator=seeded()).to(device)
     return noise_images(23, architecture.channels, architecture.side).to(device)
 
 
@@ -29,10 +43,11 @@ def check_parity(architecture, ops, dtype, steps=3):
             Engine(architecture, data, start, dtype, ops),
         )
         for step in range(steps):
-            reference.step()
-            engine.step()
+            for backend in (reference, engine):
+                with devices.seeded(step, DEVICE):  # for users' modules
+                    backend.step()
             for name, got, wanted in zip(engine.stats()._fields, engine.stats(), reference.stats(), strict=True):
-                assert_near(got.clamp_max(1e30), wanted.clamp_max(1e30), 1e-9 if exact else 1e-3, name)  # λ may be inf
+                assert_near(got, wanted, 1e-9 if exact else 1e-3, name)
             if step == 0:  # Adam's first mean is a multiple of the gradient
                 got, wanted = engine.state(), reference.state()
                 for name in filter(lambda name: name.startswith(ADAM_MEAN), start):
@@ -55,14 +70,18 @@ def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
         with mode, own_modes(device):
             engine, stats = engine_class(architecture, data, start, torch.float32, ops), {}
             for step in range(steps):
-                engine.step()
+                with devices.seeded(step, device):
+                    engine.step()
                 stats |= {f"{name} of step {step}": tensor for name, tensor in engine.stats()._asdict().items()}
         return engine.state() | stats
 
     real = run(mock.patch.object(graph, "can_capture", return_value=False))
-    assert_equal_states(run(nullcontext() if device.type == "cuda" else recorded_graphs()), real)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "the step runs without a CUDA graph")
+        assert_equal_states(run(nullcontext() if device.type == "cuda" else recorded_graphs()), real)
 
 
-def check_on_meta(architecture, ops, engine_class=Engine):
-    """The step runs with no values at all, so nothing in it can depend on one or bring one to the host."""
-    engine_class(architecture, data_for(architecture, "meta"), initial_state(architecture), torch.bfloat16, ops).step()
+def check_replay_safety(architecture, engine_class=Engine):
+    check_replay(architecture, Ops(), devices.CPU, engine_class)
+    # With no values at all, nothing in the step can depend on one or bring one to the host.
+    engine_class(architecture, data_for(architecture, "meta"), initial_state(architecture), torch.float32, Ops()).step()

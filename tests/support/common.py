@@ -25,7 +25,7 @@ def noise_images(count=37, channels=1, side=16, seed=0):
 
 
 def small_architecture(**settings):
-    return Architecture(Config(**(SMALL | settings)), 1, 16)
+    return Architecture(Config(**(SMALL | settings)), (1, 16, 16))
 
 
 def small_trainer(out=None, backend="auto", data=None, **settings):

@@ -1,12 +1,15 @@
 """Hypothesis strategies for runs and for the ops' inputs."""
 
+from contextlib import suppress
+
 import torch
 from hypothesis import strategies as st
 
-from fastgman import Config
+from fastgman import Config, SettingError
 from fastgman.architecture import Architecture
-from fastgman.config import MEANS
+from fastgman.config import BOOSTERS, MEANS
 from fastgman.objectives import OBJECTIVES
+from fastgman.penalties import PENALTIES
 
 from .common import seeded
 
@@ -16,11 +19,20 @@ lams = st.sampled_from([0.0, 1e-3, 1.0, 30.0, 1e3, 1e6]) | st.floats(0, 10, widt
 epsilons = st.sampled_from([0.0, 1e-7, 0.01, 0.3])
 
 
+def aggregates_for(objective):
+    allowed = []
+    for aggregate in (*MEANS, "max", "hypervolume", *BOOSTERS):
+        with suppress(SettingError):
+            allowed.append(Config(objective=objective, aggregate=aggregate).aggregate)
+    return allowed
+
+
 @st.composite
 def architectures(draw):
     def choice(*options):
         return draw(st.sampled_from(options))
 
+    objective = choice(*OBJECTIVES, *["minimax", "nonsaturating"] * 2)  # these two take the most aggregates
     config = Config(
         discriminators=choice(1, 2, 3, 5, 7),
         batch_size=choice(1, 2, 3, 5),
@@ -31,17 +43,24 @@ def architectures(draw):
         dropout=choice((0.3, 0.7), (0.0, 0.5), 0.2, None),
         slope=choice(0.0, 0.2),
         init=choice("he", "normal"),
-        objective=choice(*OBJECTIVES),
+        objective=objective,
         epsilon=choice(0.0, 0.01, 0.2),
-        aggregate=choice(*MEANS, "max"),
+        aggregate=choice(*aggregates_for(objective)),
         lam=choice("learned", 0, 1.0, 1e6),
         lam_reward=choice(0.001, 0.1),
+        penalty=choice(None, *PENALTIES),
+        penalty_weight=choice("auto", 2.0),
+        clip=choice(None, None, 0.05),
+        update=choice("simultaneous", "alternating"),
+        critic_steps=choice(1, 1, 2, 3),
         lr=choice(2e-4, 1e-3),
+        discriminator_lr=choice(None, 4e-4),
         betas=choice((0.5, 0.999), (0, 0.99)),
         ema=choice(None, 0.05, 2.0),
         seed=draw(seeds),
     )
-    return Architecture(config, choice(1, 3, 4), choice(16, 32))
+    side = choice(16, 32)
+    return Architecture(config, (choice(1, 3, 4), side, side))
 
 
 @st.composite

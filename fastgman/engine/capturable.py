@@ -1,0 +1,103 @@
+"""Whether a user's module can go into a CUDA graph. A replay runs no Python, so this must be known beforehand."""
+
+import pickle
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ..architecture import Architecture
+from ..devices import seeded
+from ..networks import copy_of
+
+_aten = torch.ops.aten
+
+
+class _Trace(TorchDispatchMode):
+    """Notes each op with its Python arguments, and the first op that a graph cannot hold."""
+
+    def __init__(self, device: torch.device, earlier: "_Trace | None" = None) -> None:
+        super().__init__()
+        self._device, self._made_earlier = device, earlier.made if earlier else {}
+        self.calls: list[str] = []
+        self.made: dict[int, Tensor] = {}  # new tensors by address, kept so that no address is used twice
+        self.obstacle: str | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        given = tree_leaves((args, kwargs))
+        self.calls.append(f"{func} {[leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in given]}")
+        read = _by_address(given)
+        self.made |= {address: t for address, t in _by_address(tree_leaves(result)).items() if address not in read}
+        if read.keys() & self._made_earlier.keys():
+            self.obstacle = (
+                self.obstacle or "it replaces a tensor between calls, where it could update a buffer in place"
+            )
+        self.obstacle = self.obstacle or self._obstacle(func, given, tree_leaves(result))
+        return result
+
+    def _obstacle(self, func: Any, given: list[Any], results: list[Any]) -> str | None:
+        tensors = [leaf for leaf in given if isinstance(leaf, Tensor)]
+        here = [leaf.device == self._device for leaf in (*tensors, *results) if isinstance(leaf, Tensor)]
+        # Indexing is tagged as data-dependent, which it is only with a mask.
+        masks = func is not _aten.index.Tensor or any(t.dtype == torch.bool for t in tensors[1:])
+        if torch.Tag.data_dependent_output in func.tags or (torch.Tag.dynamic_output_shape in func.tags and masks):
+            return f"it reads a tensor's values on the host ({func})"
+        if func is _aten.lift_fresh.default and any(here):
+            return "it makes a tensor from Python values"
+        moves = func in (_aten._to_copy.default, _aten.copy_.default) and not all(here)
+        if moves or (torch.Tag.nondeterministic_seeded in func.tags and not any(here)):
+            return f"it computes off the training device ({func})"
+        return None
+
+
+def _by_address(leaves: list[Any]) -> dict[int, Tensor]:
+    dense = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.layout == torch.strided and leaf.numel()]
+    return {tensor.untyped_storage().data_ptr(): tensor for tensor in dense}
+
+
+def obstacle_in(architecture: Architecture, device: torch.device) -> str | None:
+    """Why a replay of the user's networks would fail or be wrong, or None."""
+    config = architecture.config
+    trials: list[tuple[str, nn.Module, tuple[int, ...]]] = []
+    if architecture.generator is not None:
+        trials.append(("the generator", architecture.generator, (config.images_per_step, config.latent_dim)))
+    for index, member in enumerate(architecture.discriminators or ()):
+        trials.append((f"discriminator {index}", member, (config.batch_size, *architecture.shape)))
+    for name, module, shape in trials:
+        if reason := _obstacle(copy_of(module).to(device), shape, device):
+            return f"{name} cannot be captured, because {reason}"
+    return None
+
+
+def _obstacle(module: nn.Module, shape: tuple[int, ...], device: torch.device) -> str | None:
+    def traced(earlier: _Trace | None = None) -> _Trace:
+        x = torch.rand(shape, device=device, requires_grad=True)
+        with _Trace(device, earlier) as trace:
+            module(x).sum().backward()
+        module.zero_grad()
+        return trace
+
+    def python_state() -> dict[str, Any]:
+        values = [value for layer in module.modules() for value in vars(layer).values()]
+        return {
+            "it draws from Python's or NumPy's generator": pickle.dumps((random.getstate(), np.random.get_state())),
+            "it keeps a changing value in Python": [
+                len(v) if isinstance(v, list | dict) else repr(v)
+                for v in values
+                if isinstance(v, int | float | list | dict)
+            ],
+        }
+
+    with seeded(0, device):
+        traced()  # a first call may set things up
+        before = python_state()
+        first = traced()
+        second = traced(first)
+    reasons = [second.obstacle, *(reason for reason, state in python_state().items() if state != before[reason])]
+    reasons.append("its ops differ from call to call" if first.calls != second.calls else None)
+    return next(filter(None, reasons), None)
