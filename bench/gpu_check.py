@@ -40,7 +40,7 @@ def stages() -> dict[str, list[str]]:
         "kernels": ["tests/kernels/test_values.py", "tests/test_functional.py"],
         "engine": ["tests/gpu/test_graphs.py", "tests/kernels/test_plan.py"],
         "mnist": ["bench", "--workloads=mnist"],
-        "parity": ["tests/test_engine.py"],
+        "parity": ["tests/test_convolutions.py", "tests/test_engine.py"],
         "method": ["tests/test_method.py", "tests/test_bank_module.py"],
         "own-networks": ["tests/test_own_networks.py"],
         "runs": ["tests/test_trainer.py", "tests/test_runs.py"],

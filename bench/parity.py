@@ -28,8 +28,8 @@ def _batch(workload: Architecture, device: torch.device) -> Batch:
         images_for(workload, count),
         torch.rand(count, workload.config.latent_dim, generator=source) * 2 - 1,
     )
-    zeros = torch.zeros(count, 1, 1, 1)
-    shares = Draws(workload, images, Ops()).critic_pass(torch.tensor(0), zeros, zeros + 1).blocks[-1]
+    zeros = torch.zeros(1, count, 1, 1, 1)
+    shares = Draws(workload, images, Ops()).critic_pass(torch.tensor(0), zeros, zeros + 1).blocks[-1][0]
     return (images / 127.5 - 1).to(device), latents.to(device), shares.to(device)
 
 

@@ -110,14 +110,14 @@ class Config:
         return self.aggregate in BOOSTERS
 
     @property
-    def splits_batch(self) -> bool:
-        """Boosting compares the discriminators image by image, so it ignores `split_batch`."""
-        return self.split_batch and not self.boosts
+    def batches(self) -> int:
+        """How many batches an update takes. Boosting compares discriminators image by image, so it shares one."""
+        return self.discriminators if self.split_batch and not self.boosts else 1
 
     @property
     def images_per_step(self) -> int:
         """M: how many real images, and how many latents, one update of the discriminators takes."""
-        return self.batch_size * (self.discriminators if self.splits_batch else 1)
+        return self.batches * self.batch_size
 
     @property
     def critic_lr(self) -> float:

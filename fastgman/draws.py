@@ -30,10 +30,12 @@ class Bits:
         self._ops.random_words(key_of(self._seed, purpose), update, self._words[purpose])
         return self._words[purpose].view(dtype)[: prod(shape)].view(shape)
 
-    def masks(self, purpose: str, update: Tensor, layers: tuple[Layer, ...], rows: int, drop: Tensor) -> list[Tensor]:
-        """For each layer, uint8 [G, rows, H, W, C]: 1 where dropout keeps a unit. `drop` comes from `drop_levels`."""
-        shapes = [(len(drop), rows, side, side, channels) for _, channels, side in layers]
-        least = drop.view(-1, 1, 1, 1, 1)
+    def masks(
+        self, purpose: str, update: Tensor, layers: tuple[Layer, ...], blocks: int, batch: int, drop: Tensor
+    ) -> list[Tensor]:
+        """For each layer, a uint8 map: 1 where dropout keeps a unit. `drop` comes from `drop_levels`."""
+        shapes = [(len(drop), blocks, side, side, batch, channels) for _, channels, side in layers]
+        least = drop.view(-1, 1, 1, 1, 1, 1)
         return [self.draw(f"{purpose} {k}", update, shape, torch.uint8).ge_(least) for k, shape in enumerate(shapes)]
 
 
@@ -45,7 +47,7 @@ def drop_levels(rates: tuple[float, ...], device: torch.device) -> Tensor:
 class Pass(NamedTuple):
     """What the discriminators are shown in one forward pass."""
 
-    blocks: list[Tensor]  # each [M, ...]: real, fake and, for the gradient penalty, mixed
+    blocks: list[Tensor]  # each [batches, B, ...]: real, fake and, for the gradient penalty, mixed
     penalised: range  # which blocks
     masks: list[list[Tensor]]  # by family and layer, for the images of all blocks; no layers without dropout
 
@@ -70,21 +72,23 @@ class Draws:
         return self._uniform("latents", update, (self._config.images_per_step, self._config.latent_dim))
 
     def critic_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:
-        """For an update of the discriminators, which the generator's may share."""
-        blocks, penalised = [real.to(fake.dtype), fake], self._config.penalised_blocks
+        """From reals [M, ...] and fakes [batches, B, ...], for a critics' update, which the generator's may share."""
+        blocks, penalised = [real.to(fake.dtype).reshape(fake.shape), fake], self._config.penalised_blocks
         if MIXED in penalised:
-            shares = self._uniform("mix", update, (len(real), *(1,) * (real.dim() - 1))).add_(1).div_(2)
+            shares = self._uniform("mix", update, (*fake.shape[:2], *(1,) * (fake.dim() - 2))).add_(1).div_(2)
             blocks.append(torch.lerp(blocks[0], fake.detach(), shares.to(fake.dtype)))
         return Pass(blocks, penalised, self._masks("dropout", update, len(blocks)))
 
     def generator_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:
         """For an update of the generator alone."""
-        return Pass([real.to(fake.dtype), fake], range(0), self._masks("generator's dropout", update, 2))
+        return Pass(
+            [real.to(fake.dtype).reshape(fake.shape), fake], range(0), self._masks("generator's dropout", update, 2)
+        )
 
     def _masks(self, purpose: str, update: Tensor, blocks: int) -> list[list[Tensor]]:
-        drops, rows = any(self._architecture.dropout_rates), blocks * self._config.batch_size
+        drops, size = any(self._architecture.dropout_rates), (blocks, self._config.batch_size)
         return [
-            self._bits.masks(f"{purpose} {i}", update, family.layers, rows, self._drop[family.rows]) if drops else []
+            self._bits.masks(f"{purpose} {i}", update, family.layers, *size, self._drop[family.rows]) if drops else []
             for i, family in enumerate(self._architecture.families)
         ]
 

@@ -80,9 +80,9 @@ class Game:
         return self._log_loss(logits, real, self._config.epsilon)
 
 
-def penalties_of(config: Config, gradients: Tensor) -> Tensor:
-    """∂logit/∂image on the penalised images [N, blocks·B, ...] -> [N], weight included."""
+def penalties_of(config: Config, squares: Tensor) -> Tensor:
+    """Squared norms of ∂logit/∂image on the penalised blocks [N, S, B] -> [N], weight included."""
     assert config.penalty
     penalty = PENALTIES[config.penalty]
     weight = penalty.usual_weight if config.penalty_weight == "auto" else float(config.penalty_weight)
-    return weight * penalty.of(formulas.widen(gradients))
+    return weight * penalty.cost(squares).mean(-1).sum(-1)

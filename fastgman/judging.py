@@ -15,15 +15,14 @@ def judge(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns real and fake logits [N, B] and the penalties [N].
 
-    `forward(i, block, images)` runs discriminator i. Each block of images [M, ...] gets a pass of its own, so that
-    batch norm does not mix them.
+    `forward(i, block, images)` runs discriminator i. Each block of images [batches, B, ...] gets a pass of its own,
+    so that batch norm does not mix them.
     """
     size, logits = config.batch_size, []
     gradients: list[Tensor] = []
     for i in range(config.discriminators):
-        own = slice(i * size, (i + 1) * size) if config.splits_batch else slice(None)
         for block, images in enumerate(blocks):
-            x = images[own]
+            x = images[i % config.batches]
             if block in penalised and not x.requires_grad:
                 x = x.detach().requires_grad_()
             logits.append(widen(forward(i, block, _in_standard_layout(x)).reshape(size)))
@@ -32,7 +31,8 @@ def judge(
     real, fake, *_ = torch.stack(logits).view(config.discriminators, len(blocks), size).unbind(1)
     if not penalised:
         return real, fake, real.new_zeros(config.discriminators)
-    return real, fake, penalties_of(config, torch.cat(gradients).unflatten(0, (config.discriminators, -1)))
+    squares = torch.stack(gradients).reshape(config.discriminators, len(penalised), size, -1).square().sum(-1)
+    return real, fake, penalties_of(config, squares)
 
 
 def _in_standard_layout(x: Tensor) -> Tensor:

@@ -74,10 +74,10 @@ def discriminator(layers: Sequence[Layer], slope: float, dropout: float | None) 
 
 
 def forward_with_masks(network: nn.Module, images: Tensor, masks: Sequence[Tensor]) -> Tensor:
-    """A built-in discriminator's logits, with given dropout masks [B, H, W, C] in place of its own draws."""
+    """A built-in discriminator's logits, with given dropout masks [H, W, B, C] in place of its own draws."""
     x, remaining = images, iter(masks)
     for layer in network.children():
-        x = x * next(remaining).permute(0, 3, 1, 2) / (1 - layer.p) if isinstance(layer, nn.Dropout) else layer(x)
+        x = x * next(remaining).permute(2, 3, 0, 1) / (1 - layer.p) if isinstance(layer, nn.Dropout) else layer(x)
     return x
 
 

@@ -14,24 +14,17 @@ REAL, FAKE, MIXED = range(3)
 
 class Penalty(NamedTuple):
     blocks: range  # the images on which it is taken
-    cost: Callable[[Tensor], Tensor]  # of the norm of ∂logit/∂image
+    cost: Callable[[Tensor], Tensor]  # of one image, from the squared norm of its ∂logit/∂image
     usual_weight: float
 
-    def of(self, gradients: Tensor) -> Tensor:
-        """∂logit/∂image [N, blocks·B, ...] -> [N]: the sum of the blocks' mean costs.
 
-        torch defines a norm's gradient at 0 as 0, which keeps the penalty's finite there.
-        """
-        norms = gradients.reshape(*gradients.shape[:2], -1).norm(dim=-1)
-        return self.cost(norms).mean(-1) * len(self.blocks)
-
-
-def _half_square(norm: Tensor) -> Tensor:
-    return norm.square() / 2
+def _distance_from_one(square: Tensor) -> Tensor:
+    """(norm - 1)². The floor gives the root a finite gradient where the critic is flat."""
+    return (square.clamp_min(1e-30).sqrt() - 1).square()
 
 
 PENALTIES = {
-    "gp": Penalty(range(MIXED, MIXED + 1), lambda norm: (norm - 1).square(), usual_weight=10.0),
-    "r1": Penalty(range(REAL, REAL + 1), _half_square, usual_weight=0.1),
-    "r1+r2": Penalty(range(REAL, FAKE + 1), _half_square, usual_weight=0.1),
+    "gp": Penalty(range(MIXED, MIXED + 1), _distance_from_one, usual_weight=10.0),
+    "r1": Penalty(range(REAL, REAL + 1), lambda square: square / 2, usual_weight=0.1),
+    "r1+r2": Penalty(range(REAL, FAKE + 1), lambda square: square / 2, usual_weight=0.1),
 }

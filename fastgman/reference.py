@@ -47,7 +47,7 @@ class Reference:
             update = self._steps_done * config.critic_steps + turn
             x = draws.real(update) if real is None else real[turn]
             z = draws.latents(update) if latents is None else latents[turn]
-            fake = self._players.generator(z.to(self._raw_lam))
+            fake = self._players.generator(z.to(self._raw_lam)).unflatten(0, (config.batches, -1))
 
             # Each discriminator ascends its own V_i less its penalty.
             r, f, penalties = self._judge(draws.critic_pass(update, x, fake))
@@ -89,7 +89,7 @@ class Reference:
             if self._architecture.discriminators:
                 return discriminator(images)
             place, family = divmod(index, len(shown.masks))
-            masks = [mask[place].chunk(len(shown.blocks))[block] for mask in shown.masks[family]]
+            masks = [mask[place, block] for mask in shown.masks[family]]
             return forward_with_masks(discriminator, images, masks)
 
         return judge(self._config, forward, shown.blocks, shown.penalised)

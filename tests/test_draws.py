@@ -71,5 +71,5 @@ def test_each_discriminator_drops_at_its_own_rate_and_independently():
     shallow, deep = (mask.clone() for mask in masks(0))
     assert shallow.double().flatten(1).mean(1).tolist() == pytest.approx([0.7, 0.5, 0.3], abs=0.005)
     later = masks(1)[0]
-    pairs = [(shallow[0], shallow[1]), (shallow[0], later[0]), (shallow[0, :200], deep[0]), shallow[0].chunk(2)]
+    pairs = [(shallow[0], shallow[1]), (shallow[0], later[0]), (shallow[0, 0], deep[0]), shallow[0].chunk(2)]
     assert all(correlation(*pair) < 0.015 for pair in pairs)

@@ -9,18 +9,19 @@ from hypothesis import strategies as st
 
 from fastgman import Config
 from fastgman.architecture import Architecture
-from fastgman.ops import Ops, tiles
+from fastgman.ops import Ops, poses, tiles
 from fastgman.state import ADAM_MEAN, initial_state
 from tests.support import strategies
 from tests.support.backends import BACKENDS, after_one_step, check_parity, check_replay_safety
-from tests.support.common import assert_near, small_architecture
+from tests.support.common import DEVICE, assert_near, small_architecture
 
 
 @settings(max_examples=80)
-@given(strategies.architectures(), st.booleans())
-def test_the_engine_equals_the_reference_and_is_safe_to_replay(architecture, small_tiles):
-    limits = {"_TILE_ELEMENTS": 2000, "_GROUPED_ELEMENTS": 700, "_ELEMENTS_PER_WEIGHT": 0}
-    with mock.patch.dict(vars(tiles), limits if small_tiles else {}):
+@given(strategies.architectures(), st.booleans(), st.booleans())
+def test_the_engine_equals_the_reference_and_is_safe_to_replay(architecture, small_tiles, deep):
+    limits = {"_TILE_ELEMENTS": 2000, "_GROUPED_ELEMENTS": 700} if small_tiles else {}
+    deep = deep and DEVICE.type == "cpu"
+    with mock.patch.dict(vars(tiles), limits), mock.patch.object(poses, "_suits_depth", return_value=deep):
         check_parity(architecture, Ops(), torch.float64)
     check_replay_safety(architecture)
 

@@ -38,12 +38,13 @@ class _Adaptor:
 
 
 class OwnGenerator(_Adaptor):
-    def __init__(self, module: nn.Module, flat: FlatWeights) -> None:
+    def __init__(self, config: Config, module: nn.Module, flat: FlatWeights) -> None:
         super().__init__(module, GENERATOR, flat)
+        self._batches = config.batches
 
     def forward(self, latents: Tensor, trains: bool) -> Tensor:
         with torch.set_grad_enabled(trains):
-            self._samples = self._run(self._module, latents.to(self._flat.dtype))
+            self._samples = self._run(self._module, latents.to(self._flat.dtype)).unflatten(0, (self._batches, -1))
         return self._samples.detach()
 
     def backward(self, gradient: Tensor) -> None:
@@ -68,7 +69,7 @@ class OwnDiscriminators(_Adaptor):
         (real, fake, penalties), images = self._verdict, self._fake
         del self._verdict, self._fake
         if s is not None:
-            loss = (torch.cat([real, fake], 1) * s).sum() + penalties.sum()
+            loss = (torch.stack([real, fake], 1) * s).sum() + penalties.sum()
             self._write_gradients([loss], [torch.ones_like(loss)], retain=g is not None)
             penalties_out.copy_(penalties.detach())
         return None if g is None else torch.autograd.grad(fake, images, g, materialize_grads=True)[0].detach()

@@ -73,8 +73,8 @@ class FlatWeights:
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
-    def feature_map(self, groups: int, batch: int, side: int, channels: int) -> Tensor:
-        return torch.empty(groups, batch, side, side, channels, dtype=self.compute_dtype, device=self.device)
+    def feature_map(self, groups: int, blocks: int, batch: int, side: int, channels: int) -> Tensor:
+        return torch.empty(groups, blocks, side, side, batch, channels, dtype=self.compute_dtype, device=self.device)
 
     def named_views(self) -> State:
         """Views of all that a checkpoint keeps, under its names and in its order of elements."""

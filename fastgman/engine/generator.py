@@ -7,12 +7,13 @@ from torch import Tensor
 
 from ..architecture import BASE_SIDE, Architecture
 from ..ops import Ops
+from ..ops.layout import as_images, as_map
 from ..state import GENERATOR, State
 from .flat import CHANNELS_LAST, FlatWeights, Slot
 
 
 class _Block(NamedTuple):
-    """Batch norm, ReLU and a transposed convolution, with the maps [1, M, H, W, C] on their coarse side."""
+    """Batch norm, ReLU and a transposed convolution, with the maps on their coarse side."""
 
     gain: Slot
     shift: Slot
@@ -38,12 +39,12 @@ class Generator:
                 reserve(f"norm{k}.bias", (coarse,)),
                 reserve(f"conv{k}.weight", (coarse, fine, 4, 4), CHANNELS_LAST),
                 *(flat.zeros(2, coarse) for _ in range(2)),
-                *(flat.feature_map(1, config.images_per_step, side, coarse) for _ in range(3)),
+                *(flat.feature_map(1, config.batches, config.batch_size, side, coarse) for _ in range(3)),
             )
             for k, (fine, coarse, side) in enumerate(layers)
         ]
         self._bias = reserve(f"conv{len(layers) - 1}.bias", (architecture.channels,))
-        self._pixels = flat.feature_map(1, config.images_per_step, architecture.side, architecture.channels)
+        self._pixels = flat.feature_map(1, config.batches, config.batch_size, architecture.side, architecture.channels)
 
     def buffers(self) -> State:
         return {
@@ -53,23 +54,24 @@ class Generator:
         }
 
     def forward(self, latents: Tensor, trains: bool) -> Tensor:
-        """[M, latent_dim] -> [M, C, H, W]. Only a pass that `trains` is followed by `backward`; here that is free."""
+        """[M, latent_dim] -> [S, B, C, H, W]. `backward` may follow a pass that `trains`, and here any other."""
         ops, blocks = self._ops, self._blocks
         self._latents = latents.to(self._pixels.dtype)
-        torch.mm(self._latents, self._project.rounded.flatten(0, 3).T, out=blocks[0].x.view(len(latents), -1))
+        first = blocks[0].x[0].movedim(3, 1)  # [S, B, 4, 4, C]
+        first.copy_((self._latents @ self._project.rounded.flatten(0, 3).T).view(first.shape))
         for block, out in zip(blocks, [*(block.x for block in blocks[1:]), self._pixels], strict=True):
             gain, shift = block.gain.weight[0], block.shift.weight[0]
             ops.norm_relu(block.x, gain, shift, block.running, block.activations, block.statistics)
             ops.conv_transpose(block.activations, block.conv.rounded, out)
         # In the weights' dtype: bf16 would round 1 - tanh² to 0 early, and the background would stop learning.
         self._images = (self._pixels[0] + self._bias.weight[0]).tanh_()
-        return self._images.permute(0, 3, 1, 2)
+        return as_images(self._images)
 
     def backward(self, image_gradient: Tensor) -> None:
-        """Write the weights' gradients, from that of the last images [M, C, H, W]."""
+        """Write the weights' gradients, from that of the last images [S, B, C, H, W]."""
         ops = self._ops
-        delta = torch.ops.aten.tanh_backward.default(image_gradient.permute(0, 2, 3, 1), self._images)
-        torch.sum(delta, (0, 1, 2), out=self._bias.gradient[0])
+        delta = torch.ops.aten.tanh_backward.default(as_map(image_gradient), self._images)
+        torch.sum(delta, (0, 1, 2, 3), out=self._bias.gradient[0])
         delta = self._pixels.copy_(delta)
         for block in reversed(self._blocks):
             ops.weight_gradient(delta, block.activations, block.conv.gradient)
@@ -79,4 +81,6 @@ class Generator:
                 delta, block.x, block.activations, block.statistics,
                 block.gain.weight[0], block.gain.gradient[0], block.shift.gradient[0],
             )  # fmt: skip
-        self._project.gradient.flatten(0, 3).copy_(delta.view(len(self._latents), -1).T @ self._latents)
+        self._project.gradient.flatten(0, 3).copy_(
+            delta[0].movedim(3, 1).reshape(len(self._latents), -1).T @ self._latents
+        )

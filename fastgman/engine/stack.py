@@ -32,7 +32,7 @@ def stack_layout(layers: Sequence[Layer]) -> dict[str, tuple[tuple[int, ...], tu
 
 
 class Stack:
-    """G discriminators, each on up to R images."""
+    """G discriminators, each on up to S blocks of B images."""
 
     def __init__(
         self,
@@ -42,63 +42,64 @@ class Stack:
         new_map: Callable[[int, int], Tensor],
         ops: Ops,
     ) -> None:
-        """`gate` has the slope and dropout's scale. `new_map(side, channels)` makes a buffer [G, R, H, W, C]."""
+        """`gate` has the slope and dropout's scale. `new_map(side, channels)` makes a map."""
         self._ops, self._gate = ops, gate
         self._convs = [(slots[f"conv{k}.weight"], slots[f"conv{k}.bias"]) for k in range(len(layers))]
         self._head, self._head_bias = slots["head.weight"], slots["head.bias"]
         self._buffers = [(new_map(side, channels), new_map(side, channels)) for _, channels, side in layers]
 
     def forward(self, images: Tensor, masks: list[Tensor]) -> Tensor:
-        """[G, R, H, W, C] -> logits [G, R]. `masks` has one for each layer, or is empty."""
-        rows = slice(images.shape[1])
+        """A map of images -> logits [G, S, B]. `masks` has one for each layer, or is empty."""
+        blocks = slice(images.shape[1])
         self._inputs = [
             images,
-            *(activations[:, rows] for activations, _ in self._buffers),
+            *(activations[:, blocks] for activations, _ in self._buffers),
         ]  # of each layer and the head
-        self._deltas = [deltas[:, rows] for _, deltas in self._buffers]
+        self._deltas = [deltas[:, blocks] for _, deltas in self._buffers]
         self._gates = [self._gate._replace(keep=keep) for keep in masks] or [Gate(self._gate.slope)] * len(self._convs)
         for k, (conv, bias) in enumerate(self._convs):
             self._ops.conv(self._inputs[k], conv.rounded, self._inputs[k + 1], bias.rounded, self._gates[k])
-        return (self._head.rounded.flatten(2) @ self._inputs[-1].flatten(2).mT)[:, 0] + self._head_bias.weight
+        by_pixel = self._inputs[-1] @ self._head.rounded[..., None]  # [G, S, H, W, B, 1]
+        offsets = self._head_bias.weight[..., None]
+        return by_pixel.sum((2, 3, 5), dtype=offsets.dtype) + offsets
 
-    def sweep(self, rows: slice = _ALL) -> None:
+    def sweep(self, blocks: slice = _ALL) -> None:
         """Find δ at every layer."""
-        deltas, last = [delta[:, rows] for delta in self._deltas], len(self._convs) - 1
-        self._ops.through_gate(self._head.rounded, deltas[last], self._held(last, rows))
+        deltas, last = [delta[:, blocks] for delta in self._deltas], len(self._convs) - 1
+        self._ops.through_gate(self._head.rounded.unsqueeze(-2), deltas[last], self._held(last, blocks))
         for k in range(last, 0, -1):
-            self._ops.conv_transpose(deltas[k], self._convs[k][0].rounded, deltas[k - 1], self._held(k - 1, rows))
+            self._ops.conv_transpose(deltas[k], self._convs[k][0].rounded, deltas[k - 1], self._held(k - 1, blocks))
 
-    def image_gradients(self, rows: slice, out: Tensor) -> None:
-        """Write ∂logit/∂image for some of the swept images."""
-        self._ops.conv_transpose(self._deltas[0][:, rows], self._convs[0][0].rounded, out)
+    def image_gradients(self, blocks: slice, out: Tensor) -> None:
+        """Write ∂logit/∂image for some of the swept blocks."""
+        self._ops.conv_transpose(self._deltas[0][:, blocks], self._convs[0][0].rounded, out)
 
-    def weight_gradients(self, s: Tensor, u: Tensor | None = None, rows: slice = _ALL) -> None:
-        """Write the gradients of a loss whose derivative is s [G, R] by the logits, and u by ∂logit/∂image of `rows`.
+    def weight_gradients(self, s: Tensor, u: Tensor | None = None, blocks: slice = _ALL) -> None:
+        """Write the gradients of a loss with derivatives s [G, S, B] by the logits and u by ∂logit/∂image of `blocks`.
 
         With u, the stored images and activations are used up.
         """
         scale = s
         if u is not None:
-            self._push(u, per_image(s[:, rows].to(u.dtype)), rows)
+            self._push(u, per_image(s[:, blocks].to(u.dtype)), blocks)
             scale = s.clone()
-            scale[:, rows].fill_(1)
+            scale[:, blocks].fill_(1)
         for k, (conv, bias) in enumerate(self._convs):
             self._ops.weight_gradient(self._inputs[k], self._deltas[k], conv.gradient, scale)
-            self._ops.bias_gradient(self._deltas[k], s, bias.gradient)
-        features = self._inputs[-1].flatten(2)
-        self._head.gradient.flatten(2).copy_(scale[:, None].to(features.dtype) @ features)
-        torch.sum(s, 1, keepdim=True, out=self._head_bias.gradient)
+            self._ops.sum_of_images(self._deltas[k], s, bias.gradient)
+        self._ops.sum_of_images(self._inputs[-1], scale, self._head.gradient[:, 0])
+        torch.sum(s, (1, 2), out=self._head_bias.gradient[:, 0])
 
-    def _push(self, u: Tensor, s: Tensor, rows: slice) -> None:
+    def _push(self, u: Tensor, s: Tensor, blocks: slice) -> None:
         """Turn each layer's input a into s·a + u."""
         for k, inputs in enumerate(self._inputs):
-            torch.addcmul(u, s, inputs[:, rows], out=inputs[:, rows])
+            torch.addcmul(u, s, inputs[:, blocks], out=inputs[:, blocks])
             if k < len(self._convs):
-                pushed = torch.empty_like(self._inputs[k + 1][:, rows])
-                self._ops.conv(u, self._convs[k][0].rounded, pushed, None, self._held(k, rows))
+                pushed = torch.empty_like(self._inputs[k + 1][:, blocks])
+                self._ops.conv(u, self._convs[k][0].rounded, pushed, None, self._held(k, blocks))
                 u = pushed
 
-    def _held(self, layer: int, rows: slice) -> Gate:
+    def _held(self, layer: int, blocks: slice) -> Gate:
         gate = self._gates[layer]
-        keep = None if gate.keep is None else gate.keep[:, rows]
-        return gate._replace(keep=keep, activations=self._inputs[layer + 1][:, rows])
+        keep = None if gate.keep is None else gate.keep[:, blocks]
+        return gate._replace(keep=keep, activations=self._inputs[layer + 1][:, blocks])

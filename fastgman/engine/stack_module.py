@@ -12,7 +12,7 @@ from ..draws import Bits, drop_levels
 from ..networks import discriminator, forward_with_masks
 from ..ops import Ops
 from ..ops.gates import Gate
-from ..ops.layout import per_image
+from ..ops.layout import as_images, as_map, per_image
 from .flat import Slot
 from .stack import Stack, stack_layout
 
@@ -69,20 +69,21 @@ class _Call:
 
     def __init__(self, module: StackModule, images: Tensor, weights: list[Tensor], dtype: torch.dtype) -> None:
         self._module, self._slots, ops = module, module.slots(), Ops()
+        groups, batch = images.shape[:2]
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             for slot, weight in zip(self._slots.values(), weights, strict=True):
                 slot.weight, slot.rounded = weight.detach(), weight.detach().to(dtype)
-            self._images = x = images.detach().permute(0, 1, 3, 4, 2).to(dtype).contiguous()
+            self._images = x = as_map(images.detach()[:, None]).to(dtype).contiguous()  # one block
             self._masks = []
             if module.training and any(module.rates):
                 stream = torch.randint(2**62, (), device=x.device)
-                self._masks = Bits(0, ops).masks("dropout", stream, module.layers, x.shape[1], module.drop)
+                self._masks = Bits(0, ops).masks("dropout", stream, module.layers, 1, batch, module.drop)
             levels = module.drop.to(torch.promote_types(weights[0].dtype, torch.float32))
             gate = Gate(module.slope, scale=1 / (1 - levels / DROPOUT_LEVELS))
             self._stack = Stack(
-                module.layers, self._slots, gate, lambda side, c: x.new_empty(*x.shape[:2], side, side, c), ops
+                module.layers, self._slots, gate, lambda side, c: x.new_empty(groups, 1, side, side, batch, c), ops
             )
-            self.logits = self._stack.forward(x, self._masks)
+            self.logits = self._stack.forward(x, self._masks)[:, 0]
 
     @cached_property
     def _swept(self) -> Stack:
@@ -92,12 +93,12 @@ class _Call:
     def image_gradient(self, s: Tensor) -> Tensor:
         gradient = torch.empty_like(self._images)
         self._swept.image_gradients(slice(None), gradient)
-        return (gradient * per_image(s)).permute(0, 1, 4, 2, 3)
+        return as_images(gradient * per_image(s[:, None]))[:, 0]
 
     def weight_gradients(self, s: Tensor) -> list[Tensor]:
         for slot in self._slots.values():
             slot.gradient = torch.empty_like(slot.weight)
-        self._swept.weight_gradients(s)
+        self._swept.weight_gradients(s[:, None])
         return [slot.gradient for slot in self._slots.values()]
 
     def plain_logits(self, images: Tensor, weights: Sequence[Tensor]) -> Tensor:
@@ -105,7 +106,7 @@ class _Call:
         logits = []
         for place, x in enumerate(images.to(weights[0].dtype)):
             member = self._module.plain(place, weights, bool(self._masks), lambda share: share)
-            logits.append(forward_with_masks(member, x, [mask[place] for mask in self._masks]))
+            logits.append(forward_with_masks(member, x, [mask[place, 0] for mask in self._masks]))
         return torch.stack(logits)
 
 

@@ -23,7 +23,7 @@ class Engine:
         self._flat = flat = FlatWeights(data.device, dtype)
         own_generator, own_critics = architecture.generator, architecture.discriminators
         self._generator = (
-            Generator(architecture, flat, ops) if own_generator is None else OwnGenerator(own_generator, flat)
+            Generator(architecture, flat, ops) if own_generator is None else OwnGenerator(config, own_generator, flat)
         )
         averaged = flat.size if config.ema else 0
         self._raw_lam = flat.reserve([RAW_LAM], ())
@@ -90,7 +90,7 @@ class Engine:
     def _head(
         self, real: Tensor, fake: Tensor, for_critics: bool, for_generator: bool
     ) -> tuple[Tensor | None, Tensor | None]:
-        """Logits [N, B] -> s = ∂(a discriminator's loss)/∂logit [N, 2B] and g = ∂F/∂(fake logit) [N, B].
+        """Logits [N, B] -> s = ∂(a discriminator's loss)/∂logit [N, 2, B] and g = ∂F/∂(fake logit) [N, B].
 
         With g it also writes the stats and Λ's gradient. Autograd runs over these few numbers alone, so any row of the
         table of objectives works here as it stands.
@@ -99,7 +99,7 @@ class Engine:
         values, s, g = self._game.values(real, fake), None, None
         if for_critics:
             loss = self._game.critic_loss(real, fake, values)
-            s = torch.cat(torch.autograd.grad(loss, (real, fake), retain_graph=for_generator), dim=1)
+            s = torch.stack(torch.autograd.grad(loss, (real, fake), retain_graph=for_generator), dim=1)
         if for_generator:
             loss, parts = self._game.generator_loss(real, fake, values, raw_lam)
             g, lam_gradient = torch.autograd.grad(loss, (fake, raw_lam), materialize_grads=True)

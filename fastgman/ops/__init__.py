@@ -1,7 +1,6 @@
 """The engine's ops in torch. They are the CPU path, and the twins against which kernels are checked.
 
-Feature maps are [G, B, H, W, C]: group, image, then channels last. The generator is a single group. Ops write maps
-into buffers that the caller keeps from step to step.
+They work on feature maps as layout.py defines them, and write into buffers that the caller keeps from step to step.
 """
 
 from collections.abc import Callable
@@ -22,7 +21,7 @@ class Ops:
     conv: Callable[..., None] = convolutions.conv
     conv_transpose: Callable[..., None] = convolutions.conv_transpose
     weight_gradient: Callable[..., None] = convolutions.weight_gradient
-    bias_gradient: Callable[..., None] = convolutions.bias_gradient
+    sum_of_images: Callable[..., None] = convolutions.sum_of_images
     through_gate: Callable[..., None] = gates.through_gate
     norm_relu: Callable[..., None] = batch_norm.norm_relu
     norm_relu_backward: Callable[..., None] = batch_norm.norm_relu_backward

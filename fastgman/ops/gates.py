@@ -14,9 +14,9 @@ class Gate(NamedTuple):
     """With `activations`, the gate stays as it was when it made them. It is then linear, and its own derivative."""
 
     slope: float
-    keep: Tensor | None = None  # uint8 [G, B, H, W, C]: 1 where dropout keeps a unit
+    keep: Tensor | None = None  # uint8 [G, S, H, W, B, C]: 1 where dropout keeps a unit
     scale: Tensor | None = None  # [G]: 1 / (1 - rate), which the kept units are multiplied by
-    activations: Tensor | None = None  # [G, B, H, W, C]
+    activations: Tensor | None = None  # [G, S, H, W, B, C]
 
 
 def prescaled(weight: Tensor, gate: Gate | None) -> Tensor:
@@ -29,8 +29,9 @@ def prescaled(weight: Tensor, gate: Gate | None) -> Tensor:
 def store(out: Tensor, tile: Tile, x: Tensor, gate: Gate | None) -> None:
     """Write one tile through the gate. `x` was computed with `prescaled` weights."""
     target = out[tile]
+    if gate is None or (x.is_cpu and not x.is_contiguous()):  # a CPU gates a few interleaved channels very slowly
+        x = target.copy_(x)
     if gate is None:
-        target.copy_(x)
         return
     if gate.activations is None:
         torch.ops.aten.leaky_relu.out(x, gate.slope, out=target)
@@ -43,5 +44,5 @@ def store(out: Tensor, tile: Tile, x: Tensor, gate: Gate | None) -> None:
 
 
 def through_gate(x: Tensor, out: Tensor, gate: Gate) -> None:
-    """Pass x [G, 1, H, W, C], the same for every image, through a gate that is held by its activations."""
+    """Pass x [G, 1, H, W, 1, C], the same for every image, through a gate that is held by its activations."""
     store(out, (slice(None), slice(None)), prescaled(x, gate), gate)

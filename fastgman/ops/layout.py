@@ -1,23 +1,22 @@
-"""Between the engine's layout and the one that torch's grouped layers take. For one group these are views."""
+"""The engine's feature maps, [G, S, H, W, B, C]: group, block of images, row, column, image, channel.
+
+With the images inside the pixels, each tap of a convolution is a dense [B, C] matrix product that padding never cuts.
+A discriminator's blocks are its real, fake and mixed images; the generator's are the discriminators' batches.
+"""
 
 from torch import Tensor
 
 
-def as_images(x: Tensor) -> Tensor:
-    """[G, B, H, W, C] -> [B, G·C, H, W], channels last in memory."""
-    return x.permute(1, 2, 3, 0, 4).flatten(3).contiguous().permute(0, 3, 1, 2)
+def as_map(images: Tensor) -> Tensor:
+    """A view [..., B, C, H, W] -> [..., H, W, B, C]."""
+    return images.movedim((-2, -1), (-4, -3))
 
 
-def as_groups(images: Tensor, groups: int) -> Tensor:
-    """[B, G·C, H, W] -> [G, B, H, W, C]."""
-    return images.unflatten(1, (groups, -1)).permute(1, 0, 3, 4, 2)
-
-
-def as_filters(weight: Tensor) -> Tensor:
-    """[G, out, height, width, in] -> [G·out, in, height, width]."""
-    return weight.flatten(0, 1).permute(0, 3, 1, 2)
+def as_images(feature_map: Tensor) -> Tensor:
+    """A view [..., H, W, B, C] -> [..., B, C, H, W]."""
+    return feature_map.movedim((-4, -3), (-2, -1))
 
 
 def per_image(scale: Tensor) -> Tensor:
-    """[G] or [G, B], shaped to multiply a feature map."""
-    return scale.view(*scale.shape, *(1,) * (5 - scale.dim()))
+    """[G, S, B], shaped to multiply a map."""
+    return scale[:, :, None, None, :, None]

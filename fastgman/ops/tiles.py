@@ -8,31 +8,25 @@ from math import ceil
 import numpy as np
 from torch import Tensor
 
-Tile = tuple[slice, slice]  # groups, images
+Tile = tuple[slice, slice]  # groups, blocks
 
-# Elements of a map in one call on a CPU. The library's output is then still in the cache for the epilogue, and
-# small enough that the allocator reuses it: fresh pages for whole maps cost a fifth of the step.
-_TILE_ELEMENTS = 2**20
-# The library repacks the weights in every call, so a call needs work in proportion to them.
-_ELEMENTS_PER_WEIGHT = 2
+# Elements of a map in one call on a CPU. The library's output is then still in the cache for the epilogue, and small
+# enough that the allocator reuses it: fresh pages for whole maps cost a fifth of the step.
+_TILE_ELEMENTS = 2**22
 # Groups up to this size share a call. For larger ones, interleaving their channels costs more than the calls it saves.
 _GROUPED_ELEMENTS = 2**18
 
 
-def tiles(fine: Tensor, weight: Tensor) -> Iterator[Tile]:
-    """Cover a fine map [G, B, H, W, C] and its coarse partner. A GPU takes them in one grouped call."""
-    groups, batch = fine.shape[:2]
-    together, images = groups, batch
+def tiles(fine: Tensor, coarse: Tensor) -> Iterator[Tile]:
+    """Cover a pair of maps [G, S, ...]. A GPU takes them in one grouped call."""
+    groups, blocks = together, at_once = fine.shape[:2]
     if fine.device.type == "cpu":
         _keep_heap_pages()
-        elements = max(fine[0].numel(), fine[0, ..., 0].numel() // 4 * weight.shape[1])  # of one group's larger map
-        if elements > _GROUPED_ELEMENTS:
-            calls = ceil(elements / max(_TILE_ELEMENTS, _ELEMENTS_PER_WEIGHT * weight[0].numel()))
-            together, images = 1, ceil(batch / calls)
-        else:
-            together = _TILE_ELEMENTS // elements
-    for group, image in product(range(0, groups, together), range(0, batch, images)):
-        yield slice(group, group + together), slice(image, image + images)
+        elements = max(fine.numel(), coarse.numel()) // groups
+        together = _TILE_ELEMENTS // elements if elements <= _GROUPED_ELEMENTS else 1
+        at_once = ceil(blocks / ceil(elements / _TILE_ELEMENTS))
+    for group, block in product(range(0, groups, together), range(0, blocks, at_once)):
+        yield slice(group, group + together), slice(block, block + at_once)
 
 
 @cache

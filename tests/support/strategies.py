@@ -35,7 +35,7 @@ def architectures(draw):
     objective = choice(*OBJECTIVES, *["minimax", "nonsaturating"] * 2)  # these two take the most aggregates
     config = Config(
         discriminators=choice(1, 2, 3, 5, 7),
-        batch_size=choice(1, 2, 3, 5),
+        batch_size=choice(1, 2, 3, 6),
         split_batch=choice(True, False),
         width=choice(16, 48),
         latent_dim=choice(3, 17),
