@@ -10,8 +10,10 @@ from ..draws import Pass
 from ..formulas import widen
 from ..judging import judge
 from ..networks import copy_of
+from ..ops import Ops
 from ..penalties import FAKE
 from ..state import DISCRIMINATORS, GENERATOR, State, tensors_of, weights_of
+from .borrowed import lend_transposes
 from .flat import FlatWeights
 
 
@@ -38,8 +40,10 @@ class _Adaptor:
 
 
 class OwnGenerator(_Adaptor):
-    def __init__(self, config: Config, module: nn.Module, flat: FlatWeights) -> None:
+    def __init__(self, config: Config, module: nn.Module, flat: FlatWeights, ops: Ops) -> None:
         super().__init__(module, GENERATOR, flat)
+        if flat.device.type == "cpu":  # on a GPU the twin is the library's own layer, plus two copies
+            lend_transposes(self._module, config.batches, ops)
         self._batches = config.batches
 
     def forward(self, latents: Tensor, trains: bool) -> Tensor:

@@ -23,7 +23,9 @@ class Engine:
         self._flat = flat = FlatWeights(data.device, dtype)
         own_generator, own_critics = architecture.generator, architecture.discriminators
         self._generator = (
-            Generator(architecture, flat, ops) if own_generator is None else OwnGenerator(config, own_generator, flat)
+            Generator(architecture, flat, ops)
+            if own_generator is None
+            else OwnGenerator(config, own_generator, flat, ops)
         )
         averaged = flat.size if config.ema else 0
         self._raw_lam = flat.reserve([RAW_LAM], ())
