@@ -29,7 +29,9 @@ def contender_for(workload: str, name: str, device: torch.device) -> Trainer | S
     if name in (OURS, OWN_GENERATOR):
         generator = Players(architecture).generator if name == OWN_GENERATOR else None
         check_ours(replace(architecture, generator=generator), device)
-        return built.setdefault(name, Trainer(images_for(architecture), architecture.config, generator=generator))
+        return built.setdefault(
+            name, Trainer(images_for(architecture), architecture.config, generator=generator, progress=False)
+        )
     stock = rival(architecture, images_for(architecture), flavours(device)[name], device)
     check_stock(stock, architecture)
     return built.setdefault(name, stock)

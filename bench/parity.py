@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fastgman import Trainer
 from fastgman.architecture import Architecture
 from fastgman.draws import Draws
+from fastgman.feeds import Resident
 from fastgman.ops import Ops
 from fastgman.state import ADAM_MEAN, GENERATOR, RAW_LAM
 
@@ -29,7 +30,11 @@ def _batch(workload: Architecture, device: torch.device) -> Batch:
         torch.rand(count, workload.config.latent_dim, generator=source) * 2 - 1,
     )
     zeros = torch.zeros(1, count, 1, 1, 1)
-    shares = Draws(workload, images, Ops()).critic_pass(torch.tensor(0), zeros, zeros + 1).blocks[-1][0]
+    shares = (
+        Draws(workload, Resident(images, workload.config, Ops()), Ops())
+        .critic_pass(torch.tensor(0), zeros, zeros + 1)
+        .blocks[-1][0]
+    )
     return (images / 127.5 - 1).to(device), latents.to(device), shares.to(device)
 
 
@@ -42,7 +47,9 @@ def _players(generator: list[Tensor], discriminators: list[Tensor], raw_lam: Ten
 @cache
 def _our_gradients(workload: Architecture, backend: str, device: torch.device) -> dict[str, Tensor]:
     config = replace(workload.config, critic_steps=1)
-    trainer = Trainer(images_for(workload), config, generator=workload.generator, device=device, backend=backend)
+    trainer = Trainer(
+        images_for(workload), config, generator=workload.generator, device=device, backend=backend, progress=False
+    )
     trainer.step(*_batch(workload, device)[:2])
     state = {name: tensor / (1 - workload.config.betas[0]) for name, tensor in trainer._backend.state().items()}
     generator, discriminators = (

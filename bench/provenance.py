@@ -1,14 +1,14 @@
 """What a result was measured on: the hardware, the versions and the code."""
 
-import platform
 from datetime import UTC, datetime
 from hashlib import sha256
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import pynvml
 import torch
+
+from fastgman.version import installed_versions
 
 ROOT = Path(__file__).parents[1]
 _CODE = ("fastgman", "kernels", "bench", "tests")
@@ -23,21 +23,13 @@ def code_hash() -> str:
 
 
 def provenance() -> dict[str, Any]:
-    versions = {"python": platform.python_version(), "torch": torch.__version__, "triton": _version("triton")}
     return {
         "date": datetime.now(UTC).date().isoformat(),
         "code_hash": code_hash(),
         "card": _card() if torch.cuda.is_available() else None,
         "cpu": {"capability": torch.backends.cpu.get_cpu_capability(), "threads": torch.get_num_threads()},
-        "versions": versions,
+        "versions": installed_versions(),
     }
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _card() -> dict[str, Any]:

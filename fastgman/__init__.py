@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from . import functional, nn
     from .data.images import load_images
     from .game import Stats
-    from .runs.folder import load
+    from .runs.loading import load
     from .runs.run import Run
     from .trainer import Trainer
 
@@ -36,7 +36,7 @@ _LAZY = {
     "Run": ".runs.run",
     "Stats": ".game",
     "Trainer": ".trainer",
-    "load": ".runs.folder",
+    "load": ".runs.loading",
     "load_images": ".data.images",
 }
 

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from .architecture import Architecture
 from .config import Config
-from .data.images import Source, load_images
-from .data.samples import BUILT_IN_SHAPES, is_built_in_shape, load_images_like, load_samples
+from .data.images import load_images
+from .data.samples import BUILT_IN_SHAPES, is_built_in_shape, load_samples
+from .data.sources import Source
 from .errors import SettingError
 from .own_modules import private_copies, try_discriminators, try_generator
 
@@ -20,13 +21,14 @@ def assemble(
     generator: nn.Module | None,
     discriminators: Iterable[nn.Module] | None,
     device: torch.device,
+    progress: bool = False,
 ) -> tuple[Architecture, Tensor]:
     """The architecture, and the training data [n, ...] on the CPU. An own generator decides the samples' shape."""
     generator, members = private_copies(generator, discriminators)
     if members is not None:
         config = replace(config, discriminators=len(members))
     if generator is None:
-        data = load_images(source, config.image_size)
+        data = load_images(source, config.image_size, progress=progress)
     else:
         shape = try_generator(generator, config, device)
         if members is None and not is_built_in_shape(shape):
@@ -34,7 +36,7 @@ def assemble(
                 f"the generator makes samples of shape {shape}. The built-in discriminators take "
                 f"{BUILT_IN_SHAPES}; for other shapes, give your own discriminators too"
             )
-        data = (load_images_like if members is None else load_samples)(source, shape)
+        data = load_samples(source, shape, members is not None, progress)
     shape = tuple(data.shape[1:])
     if members is not None:
         try_discriminators(members, config, shape, device)

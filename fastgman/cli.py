@@ -1,18 +1,20 @@
 """The command line. Flags and their help come from Config, which also checks their values."""
 
 import argparse
-import logging
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from .config import BACKENDS, Config
-from .errors import FastgmanError, SettingError
+from .errors import FastgmanError
 from .presets import PRESETS
-from .rules import integer
+from .rules import OFF, integer
 from .version import __version__
 
 _WORDS = {"none": None, "true": True, "false": False}
@@ -21,11 +23,11 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger(__package__).setLevel(logging.INFO)
     try:
-        args.command(args)
-    except FastgmanError as error:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tqdm.write(f"fastgman: {message}", sys.stderr)
+            args.command(args)
+    except (FastgmanError, OSError) as error:
         print(f"fastgman: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -38,28 +40,46 @@ def _train(args: argparse.Namespace) -> None:
     given = {setting.name: _value(getattr(args, setting.name)) for setting in fields(Config) if setting.name in args}
     config = Config.preset(*args.preset, **given)
     integer(0).check("steps", args.steps)
-    out = args.out or Path("runs", args.data.resolve().name.partition(".")[0] if args.data else "digits")
+    (integer(1) | OFF).check("keep_every", args.keep_every)
+    out = args.out or Path(
+        "runs", (Path(args.data).resolve().name.partition(".")[0] or "data") if args.data else "digits"
+    )
 
+    from .data.images import load_images
     from .runs.folder import PICTURE
     from .trainer import Trainer
 
-    trainer = Trainer(args.data, config, out, device=args.device, backend=args.backend, progress=args.progress)
-    trainer.fit(args.steps)
+    data = args.data
+    if args.channels or args.skip_bad:
+        data = load_images(data, config.image_size, args.channels, skip_bad=args.skip_bad, progress=args.progress)
+    options = {name: getattr(args, name) for name in ("device", "backend", "progress", "tensorboard")}
+    trainer = Trainer(data, config, out, **options).fit(args.steps, keep_every=args.keep_every)
     print(f"{out} is at step {trainer.steps:,}. Its samples are in {out / PICTURE}")
 
 
 def _sample(args: argparse.Namespace) -> None:
-    if args.out and args.out.suffix.lower() != ".png":
-        raise SettingError(f"out must be a .png file; got {str(args.out)!r}")
+    from .runs.loading import load
+    from .runs.sample_files import write_samples
 
-    from .runs.folder import load
-    from .runs.pictures import write_grid
+    run, frames = load(args.run, device=args.device), args.interpolate
+    count = (8 if frames else 64) if args.count is None else args.count
+    batches = run.batches(count, args.seed, between=frames)
+    name = f"step-{run.steps:07d}-seed-{args.seed}-count-{count}{f'-between-{frames}' if frames else ''}.png"
+    total = count * (frames or 1)
+    where = write_samples(batches, total, args.out or _folder_of(args.run) / "samples" / name, frames)
+    print(f"{total:,} samples are in {where}")
 
-    run = load(args.run, device=args.device)
-    folder = args.run if args.run.is_dir() else args.run.parent
-    out = args.out or folder / "samples" / f"step-{run.steps:07d}-seed-{args.seed}-count-{args.count}.png"
-    write_grid(run.sample(args.count, args.seed), out)
-    print(f"{args.count:,} samples are in {out}")
+
+def _export(args: argparse.Namespace) -> None:
+    from .runs.loading import load
+
+    out = args.out or _folder_of(args.run) / "generator.pt2"
+    load(args.run, device="cpu").export(out)
+    print(f"The generator is in {out}")
+
+
+def _folder_of(run: Path) -> Path:
+    return run if run.is_dir() else run.parent
 
 
 def _value(words: list[str]) -> Any:
@@ -81,8 +101,9 @@ def _parser() -> argparse.ArgumentParser:
     train.set_defaults(command=_train)
     train.usage = "fastgman train [DATA] [--out DIR] [--steps N] [--preset NAME ...] [--SETTING VALUE ...]"
     train.add_argument(
-        "data", nargs="?", type=Path, metavar="DATA",
-        help="an IDX file or a folder of them, or a .npy or .npz file (default: 5,000 MNIST digits)",
+        "data", nargs="?", metavar="DATA",
+        help="a folder or zip of images; an IDX file or its folder; a CIFAR-10 folder; a .npy or .npz file; or mnist, "
+        "fashion-mnist, cifar10 or celeba (default: 5,000 MNIST digits)",
     )  # fmt: skip
     train.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/ and DATA's name)")
     train.add_argument("--steps", type=int, default=2000, metavar="N", help="steps in all (default: %(default)s)")
@@ -90,6 +111,10 @@ def _parser() -> argparse.ArgumentParser:
         "--preset", nargs="+", action="extend", default=[], metavar="NAME",
         help=f"stacked from left to right, under the settings: {', '.join(PRESETS)}",
     )  # fmt: skip
+    train.add_argument("--channels", type=int, choices=(1, 3, 4), help="convert to grey, RGB or RGBA")
+    train.add_argument("--skip-bad", action="store_true", help="leave out images that cannot be read")
+    train.add_argument("--keep-every", type=int, metavar="N", help="also keep a checkpoint for every N steps")
+    train.add_argument("--tensorboard", action="store_true", help="also write the metrics for TensorBoard")
     train.add_argument("--backend", choices=BACKENDS, default="auto", help="what computes the step (default: auto)")
     train.add_argument("--no-progress", dest="progress", action="store_false", help="show no progress bar")
     settings = train.add_argument_group("settings")
@@ -100,13 +125,22 @@ def _parser() -> argparse.ArgumentParser:
             default=argparse.SUPPRESS, metavar="VALUE", help=f"{meaning}: {allowed} (default: {setting.default})",
         )  # fmt: skip
 
-    sample = commands.add_parser("sample", help="draw a grid of samples from a run", allow_abbrev=False)
+    sample = commands.add_parser("sample", help="draw samples from a run", allow_abbrev=False)
     sample.set_defaults(command=_sample)
-    sample.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or its checkpoint")
-    sample.add_argument("--out", type=Path, metavar="PNG", help="the picture (default: in the run's samples folder)")
-    sample.add_argument("--count", type=int, default=64, metavar="N", help="how many (default: %(default)s)")
+    sample.add_argument(
+        "--out", type=Path, metavar="PATH",
+        help="a .png for a grid, a .npy for an array, or a folder for single pictures (default: a grid in RUN/samples)",
+    )  # fmt: skip
+    sample.add_argument("--count", type=int, metavar="N", help="how many samples (default: 64) or walks (default: 8)")
     sample.add_argument("--seed", type=int, default=0, help="decides the latents (default: %(default)s)")
+    sample.add_argument("--interpolate", type=int, metavar="FRAMES", help="walk from each latent to the next")
 
+    export = commands.add_parser("export", help="write a run's generator for use without fastgman", allow_abbrev=False)
+    export.set_defaults(command=_export)
+    export.add_argument("--out", type=Path, metavar="FILE", help="a .pt2 or .onnx file (default: RUN/generator.pt2)")
+
+    for command in (sample, export):
+        command.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a checkpoint")
     for command in (train, sample):
         command.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA when present)")
     return parser

@@ -1,9 +1,11 @@
 """Where, and in which arithmetic, a run computes."""
 
+import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from .errors import SettingError
@@ -45,13 +47,20 @@ def compute_dtype(precision: str, device: torch.device, pixels: bool) -> torch.d
 
 @contextmanager
 def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    """Seed torch's generators for the CPU and the device, unless the seed is None. Their state is put back after."""
+    """Seed the global generators of torch, Python and NumPy, unless the seed is None. Their state is put back after."""
     cards = [device.index or 0] if device.type == "cuda" else []
-    with torch.random.fork_rng(cards):
-        if seed is not None:
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[card] for card in cards)):
-                generator.manual_seed(seed)
-        yield
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(cards):
+            if seed is not None:
+                for generator in (torch.default_generator, *(torch.cuda.default_generators[card] for card in cards)):
+                    generator.manual_seed(seed)
+                random.seed(seed)
+                np.random.seed(seed % 2**32)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """A step's random inputs. Each is a function of (seed, update, purpose), the same on every backend and device."""
 
-from hashlib import blake2b
 from math import prod
 from typing import NamedTuple
 
@@ -8,13 +7,10 @@ import torch
 from torch import Tensor
 
 from .architecture import DROPOUT_LEVELS, Architecture, Layer
+from .feeds import Feed
 from .ops import Ops
+from .ops.random import key_of
 from .penalties import MIXED
-
-
-def key_of(seed: int, purpose: str) -> int:
-    """A signed 64-bit number."""
-    return int.from_bytes(blake2b(f"{seed} {purpose}".encode(), digest_size=8).digest(), "little", signed=True)
 
 
 class Bits:
@@ -53,18 +49,16 @@ class Pass(NamedTuple):
 
 
 class Draws:
-    """Methods take the number of discriminator updates done, as an int64 tensor on the data's device."""
+    """Methods take the number of discriminator updates done, as an int64 tensor on the feed's device."""
 
-    def __init__(self, architecture: Architecture, data: Tensor, ops: Ops) -> None:
-        """`data` is [n, ...]: uint8 pixels, or floats to be used as they are."""
-        self._architecture, self._config, self._data, self._ops = architecture, architecture.config, data, ops
+    def __init__(self, architecture: Architecture, feed: Feed, ops: Ops) -> None:
+        self._architecture, self._config, self._feed = architecture, architecture.config, feed
         self._bits = Bits(self._config.seed, ops)
-        self._drop = drop_levels(architecture.dropout_rates, data.device)
+        self._drop = drop_levels(architecture.dropout_rates, feed.device)
 
     def real(self, update: Tensor) -> Tensor:
-        """float32 [M, ...], with pixels in [-1, 1]. Each epoch uses every image once, in a new order."""
-        key, count = key_of(self._config.seed, "order"), self._config.images_per_step
-        real = self._data.index_select(0, self._ops.shuffled_indices(key, update, count, len(self._data)))
+        """float32 [M, ...], with pixels in [-1, 1]."""
+        real = self._feed.take(update)
         return real if real.is_floating_point() else real.float().sub_(127.5).div_(127.5)
 
     def latents(self, update: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """From logits to what each player optimises."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -23,7 +23,20 @@ class Stats(NamedTuple):
     losses: Tensor  # [N] L_i, the generator's loss against discriminator i
     aggregate: Tensor  # [] F, the aggregate of the losses
     lam: Tensor  # [] λ, or 0 if the aggregate has none
+    weights: Tensor  # [N] each discriminator's share in F; under "f-boost", its α
+    signal: Tensor  # [] Σ |∂F/∂logit| over the fakes: about 0.5 in an even game, and 0 in a saturated one
+    fake_mean: Tensor  # [] the mean of the generator's samples
     penalties: Tensor  # [N] what each discriminator paid in its last update, weight included
+
+    @classmethod
+    def unpacked(cls, rows: Tensor) -> Self:
+        """Views of rows [..., 4N + 4], in which the fields lie end to end."""
+        count = rows.shape[-1] // 4 - 1
+        values, losses, scalars, weights, more, penalties = rows.split([count, count, 2, count, 2, count], -1)
+        return cls(values, losses, scalars[..., 0], scalars[..., 1], weights, more[..., 0], more[..., 1], penalties)
+
+    def packed(self, out: Tensor | None = None) -> Tensor:
+        return torch.cat([field.detach().flatten() for field in self], out=out)
 
 
 class Game:
@@ -67,8 +80,7 @@ class Game:
         if config.aggregate in MEANS:
             aggregate = self._soft_mean(losses, lam, config.aggregate)
         elif config.aggregate == "hypervolume":
-            nadir = _NADIR_SLACK * losses.detach().amax() + _NADIR_MARGIN
-            aggregate = -(nadir - losses).log().sum()
+            aggregate = -(_nadir(losses) - losses).log().sum()
         elif config.aggregate == "f-boost" and self.booster:
             boosted = self.booster.logits(real), self.booster.logits(fake)
             aggregate = (objective.loss or objective.value)(*boosted, self._squashed)[0]
@@ -76,8 +88,27 @@ class Game:
             aggregate = losses.amax()
         return aggregate - config.lam_reward * lam if config.learns_lam else aggregate, (losses, aggregate, lam)
 
+    @torch.no_grad()
+    def stats(
+        self, values: Tensor, parts: tuple[Tensor, Tensor, Tensor], g: Tensor, fake: Tensor, penalties: Tensor
+    ) -> Stats:
+        """From the parts of the generator's loss, g = ∂F/∂(fake logit), and the fake samples."""
+        losses, aggregate, lam = parts
+        if self._config.aggregate in MEANS:
+            weights = torch.softmax(lam * (losses - losses.amax()), 0)
+        elif self._config.aggregate == "f-boost" and self.booster:
+            weights = self.booster.alpha
+        else:
+            shares = 1 / (_nadir(losses) - losses) if self._config.aggregate == "hypervolume" else losses == aggregate
+            weights = shares / shares.sum(dtype=losses.dtype)
+        return Stats(values, losses, aggregate, lam, weights, torch.linalg.vector_norm(g, 1), fake.mean(), penalties)
+
     def _squashed(self, logits: Tensor, real: bool) -> Tensor:
         return self._log_loss(logits, real, self._config.epsilon)
+
+
+def _nadir(losses: Tensor) -> Tensor:
+    return _NADIR_SLACK * losses.detach().amax() + _NADIR_MARGIN
 
 
 def penalties_of(config: Config, squares: Tensor) -> Tensor:

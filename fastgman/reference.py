@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from .architecture import Architecture
 from .draws import Draws, Pass
-from .game import Game, Stats
+from .feeds import Feed
+from .game import Game
 from .judging import judge
 from .networks import Players, forward_with_masks
 from .ops import Ops
@@ -25,13 +26,13 @@ from .state import (
 
 
 class Reference:
-    def __init__(self, architecture: Architecture, data: Tensor, state: State, dtype: torch.dtype) -> None:
+    def __init__(self, architecture: Architecture, feed: Feed, state: State, dtype: torch.dtype) -> None:
         self._architecture, config = architecture, architecture.config
-        self._config, self._draws = config, Draws(architecture, data, Ops())
-        self._players = Players(architecture).to(data.device, dtype)
-        self._raw_lam = torch.zeros((), dtype=dtype, device=data.device, requires_grad=True)
+        self._config, self._draws = config, Draws(architecture, feed, Ops())
+        self._players = Players(architecture).to(feed.device, dtype)
+        self._raw_lam = torch.zeros((), dtype=dtype, device=feed.device, requires_grad=True)
         self._game = Game(config, self._raw_lam)
-        self._steps_done = torch.tensor(0, device=data.device)
+        self._steps_done = torch.tensor(0, device=feed.device)
         self._weights = weights_of(self._players) | {RAW_LAM: self._raw_lam}
         self._average = {name: w.detach().clone() for name, w in self._weights.items() if AVERAGE + name in state}
         self._generator_weights = [*weights_of(self._players.generator).values(), self._raw_lam]
@@ -54,11 +55,11 @@ class Reference:
             critic_loss = game.critic_loss(r, f, game.values(r, f)) + penalties.sum()
             critic_loss.backward(inputs=self._critic_weights, retain_graph=True)
             if config.update == "simultaneous" and turn == config.critic_steps - 1:
-                self._update_generator(r, f, penalties)
+                self._update_generator(r, f, fake, penalties)
             self._update_critics(r, f, update + 1)
         if config.update == "alternating":
             r, f, _ = self._judge(draws.generator_pass(update, x, fake))
-            self._update_generator(r, f, penalties)
+            self._update_generator(r, f, fake, penalties)
 
     def _update_critics(self, r: Tensor, f: Tensor, number: Tensor) -> None:
         self._critic_adam.step()
@@ -69,14 +70,15 @@ class Reference:
         if self._game.booster:
             self._game.booster.learn(r, f, number)
 
-    def _update_generator(self, r: Tensor, f: Tensor, penalties: Tensor) -> None:
+    def _update_generator(self, r: Tensor, f: Tensor, fake: Tensor, penalties: Tensor) -> None:
         """The generator and Λ descend F - c·λ."""
         values = self._game.values(r, f)
         loss, parts = self._game.generator_loss(r, f, values, self._raw_lam)
+        (g,) = torch.autograd.grad(loss, f, retain_graph=True)
+        self._stats = self._game.stats(values, parts, g, fake, penalties).packed()
         loss.backward(inputs=self._generator_weights)
         self._generator_adam.step()
         self._generator_adam.zero_grad(set_to_none=False)
-        self._stats = Stats(*(tensor.detach() for tensor in (values, *parts, penalties)))
         self._steps_done += 1
         if ema := self._config.ema:
             decay = 0.5 ** (1 / (ema * int(self._steps_done)))
@@ -94,7 +96,7 @@ class Reference:
 
         return judge(self._config, forward, shown.blocks, shown.penalised)
 
-    def stats(self) -> Stats:
+    def stats(self) -> Tensor:
         return self._stats
 
     def state(self) -> State:

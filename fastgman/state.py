@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .architecture import Architecture
-from .game import INITIAL_RAW_LAM, Game, Stats
+from .game import INITIAL_RAW_LAM, Game
 from .networks import Players
 
 State = dict[str, Tensor]
@@ -23,8 +23,8 @@ class Backend(Protocol):
     def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
         """Train one step. Real samples [critic_steps, M, ...] and their latents are drawn unless given."""
 
-    def stats(self) -> Stats:
-        """The last step's stats, which later steps leave alone."""
+    def stats(self) -> Tensor:
+        """The last step's Stats as one row, which later steps leave alone."""
 
     def state(self) -> State:
         """A contiguous copy on the CPU."""

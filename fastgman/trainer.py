@@ -1,8 +1,8 @@
 """The public face of training."""
 
-import logging
-from collections.abc import Iterable
-from contextlib import nullcontext
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from math import inf
 from os import PathLike
 from time import monotonic
@@ -14,38 +14,41 @@ from tqdm import tqdm
 
 from .assembly import assemble
 from .config import BACKENDS, MEANS, Config
-from .data.images import Source
+from .data.sources import Source
 from .devices import choose_device, compute_dtype, own_modes, seeded
-from .draws import key_of
 from .engine.plan import choose_ops
 from .engine.step import Engine
-from .errors import RunError, SettingError
+from .errors import SettingError
+from .feeds import feed_for
 from .game import Stats
+from .memory import explaining_exhaustion
+from .ops import Ops
+from .ops.random import key_of
 from .reference import Reference
-from .rules import integer, number, one_of
+from .rules import OFF, integer, number, one_of
 from .runs.folder import RunFolder
+from .runs.recorder import Recorder
 from .runs.run import Run
 from .runs.signals import deferred_stop
-from .state import ADAM_MEAN, ADAM_SQUARE, STEP, Backend, State, initial_state
+from .state import STEP, Backend, initial_state
 
-_WATCH_SECONDS = 0.25  # between looks at the stats, each of which waits for the device
+_REVIEW_SECONDS = 0.5  # between looks at the stats, each of which waits for the device
 _LARGEST_INPUT = 32  # lets added noise and normal latents through, but not pixels in [0, 255]
-
-log = logging.getLogger(__name__)
 
 
 class Trainer:
     """Trains one run.
 
     Args:
-        data: a path, an array or a tensor, as `load_images` takes them. None gives the demo digits.
+        data: anything that `load_images` takes. None gives the demo digits.
         config: the settings; by default `Config()`.
         out: the run's folder. A run that is already there is resumed. None writes nothing.
         generator: your own, from latents [B, latent_dim] to samples [B, ...]. A copy of it is trained.
         discriminators: your own, each from samples to logits [B]. Copies are trained, and their number is N.
         device: by default CUDA when present.
         backend: "auto", "triton" (every kernel, or an error), "torch" (the engine on library ops) or "reference".
-        progress: whether `fit` shows a progress bar.
+        progress: whether to show progress bars, and a line on the data.
+        tensorboard: also write the metrics for TensorBoard, in the run's folder.
     """
 
     def __init__(
@@ -59,30 +62,33 @@ class Trainer:
         device: str | torch.device | None = None,
         backend: str = "auto",
         progress: bool = True,
+        tensorboard: bool = False,
     ) -> None:
         config = Config() if config is None else config
         if not isinstance(config, Config):
             raise SettingError(f"config must be a fastgman.Config; got {type(config).__name__}")
         one_of(*BACKENDS).check("backend", backend)
+        if tensorboard and out is None:
+            raise SettingError("tensorboard=True needs a folder to write to; give out")
         self.device, self._progress = choose_device(device), progress
-        ops = None if backend == "reference" else choose_ops(backend, self.device)
+        ops = Ops() if backend == "reference" else choose_ops(backend, self.device)
 
-        with own_modes(self.device):
-            architecture, images = assemble(data, config, generator, discriminators, self.device)
-            self._architecture, dtype = architecture, compute_dtype(config.precision, self.device, architecture.pixels)
-            self._folder = None if out is None else RunFolder(out, architecture, images)
-            saved = self._folder and self._folder.saved_state()
-            state, images = saved or initial_state(architecture), images.to(self.device)
+        with own_modes(self.device), explaining_exhaustion(config):
+            architecture, samples = assemble(data, config, generator, discriminators, self.device, progress)
+            self._architecture, self._feed = architecture, feed_for(samples, architecture.config, self.device, ops)
+            self._folder = None if out is None else RunFolder(out, architecture, samples, self.device, tensorboard)
+            state = (self._folder and self._folder.saved_state()) or initial_state(architecture)
+            dtype = compute_dtype(config.precision, self.device, architecture.pixels)
             self._backend: Backend = (
-                Reference(architecture, images, state, torch.float32)
-                if ops is None
-                else Engine(architecture, images, state, dtype, ops)
+                Reference(architecture, self._feed, state, torch.float32)
+                if backend == "reference"
+                else Engine(architecture, self._feed, state, dtype, ops)
             )
         self._steps = int(state[STEP])
-        self._saved_steps = self._steps if saved else None
+        self._recorder = Recorder(self._backend, self._folder, self._steps)
         self._run: Run | None = None
-        if saved:
-            log.info(f"resuming {out} at step {self._steps:,}")
+        if self._steps and progress:
+            print(f"resuming {out} at step {self._steps:,}", file=sys.stderr)
 
     @property
     def config(self) -> Config:
@@ -100,36 +106,42 @@ class Trainer:
         With a split batch, discriminator i gets the i-th `batch_size` of them. Whichever is left out is drawn. With
         `critic_steps` = k, give k·M of each, one update's after another's.
         """
-        with own_modes(self.device):
+        with own_modes(self.device), explaining_exhaustion(self.config):
             real = self._own_input("real", real, self._architecture.shape, self._architecture.pixels)
-            self._advance(real, self._own_input("latents", latents, (self.config.latent_dim,), bounded=True))
-            return self._backend.stats()
+            row = self._advance(real, self._own_input("latents", latents, (self.config.latent_dim,), bounded=True))
+            self._recorder.offer(row)
+            return Stats.unpacked(row)
 
-    def fit(self, steps: int, *, save_seconds: float = 60) -> Self:
-        """Train until the run has taken `steps` steps in all.
+    def fit(self, steps: int, *, save_seconds: float = 60, keep_every: int | None = None) -> Self:
+        """Train until the run has taken `steps` steps in all. A NaN or an infinity stops it with a RunError.
 
-        With a folder, it saves every `save_seconds`, at the end, and before it obeys Ctrl-C or SIGTERM.
+        With a folder, it saves every `save_seconds`, at the end, and before it obeys Ctrl-C or SIGTERM. Each save
+        replaces the last, except that one for every `keep_every` steps is also kept.
         """
         steps, save_seconds = integer(0).check("steps", steps), number().check("save_seconds", save_seconds)
-        with (
-            deferred_stop() as stops,
-            self._folder.held() if self._folder else nullcontext(),
-            own_modes(self.device),
-            tqdm(
-                total=steps, initial=self._steps, unit="step", disable=not self._progress or self._steps >= steps
-            ) as bar,
-        ):
-            watched = saved = monotonic()
+        keep_every, quiet = (
+            (integer(1) | OFF).check("keep_every", keep_every),
+            not self._progress or self._steps >= steps,
+        )
+        with self._saving() as stops, tqdm(total=steps, initial=self._steps, unit="step", disable=quiet) as bar:
+            reviewed = saved = monotonic()
             while self._steps < steps and not stops:
-                self._advance()
-                if monotonic() - watched >= _WATCH_SECONDS or self._steps == steps:
-                    self._watch(bar)
-                    watched = monotonic()
-                if monotonic() - saved >= save_seconds:
-                    self._save()
+                self._recorder.note(self._advance())
+                if monotonic() - reviewed >= _REVIEW_SECONDS or self._steps == steps:
+                    self._show(bar, self._recorder.review())
+                    reviewed = monotonic()
+                keep = keep_every is not None and self._steps % keep_every == 0
+                if self._folder and (keep or monotonic() - saved >= save_seconds):
+                    self._recorder.save(keep)
                     saved = monotonic()
-            self._save()
         return self
+
+    def save(self) -> None:
+        """Write the checkpoint, the metrics and the pictures now. `fit` does so itself, and `step` does not."""
+        if self._folder is None:
+            raise SettingError("this trainer has no folder to save to; give it out")
+        with self._saving():
+            pass
 
     def sample(self, count: int, seed: int | None = None) -> Tensor:
         """uint8 [count, C, H, W] on the CPU, from the averaged generator. Sampling does not disturb training."""
@@ -143,12 +155,22 @@ class Trainer:
         """Plain copies on the CPU: images [B, C, H, W] in [-1, 1] -> logits [B]."""
         return self._snapshot().discriminators()
 
-    def _advance(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
-        # Users' modules draw from torch's generator. Seeding it for each step leaves no random state to save.
-        seed = key_of(self.config.seed, f"modules {self._steps}")
-        with seeded(seed, self.device) if self._architecture.own_networks else nullcontext():
+    @contextmanager
+    def _saving(self) -> Iterator[list[int]]:
+        """Hold the folder, and save on leaving without an error. Yields the stop signals that wait for that save."""
+        held = self._folder.held() if self._folder else nullcontext()
+        with deferred_stop() as stops, held, own_modes(self.device), explaining_exhaustion(self.config):
+            yield stops
+            self._recorder.save()
+
+    def _advance(self, real: Tensor | None = None, latents: Tensor | None = None) -> Tensor:
+        self._feed.prepare(self._steps)
+        # Users' modules draw from the global generators. Seeding those for each step leaves no random state to save.
+        own = self._architecture.own_networks
+        with seeded(key_of(self.config.seed, f"modules {self._steps}"), self.device) if own else nullcontext():
             self._backend.step(real, latents)
         self._steps += 1
+        return self._backend.stats()
 
     def _own_input(self, name: str, tensor: Tensor | None, each: tuple[int, ...], bounded: bool) -> Tensor | None:
         """[k·M, ...] -> [k, M, ...] on the device."""
@@ -174,28 +196,8 @@ class Trainer:
             self._run = Run(self._architecture, self._backend.state(), self.device)
         return self._run
 
-    def _watch(self, bar: tqdm) -> None:
-        stats = self._backend.stats()
-        if not stats.aggregate.isfinite():
-            raise self._divergence("F")
-        lam = f", λ={stats.lam:.3f}" if self.config.aggregate in MEANS else ""
-        bar.set_postfix_str(f"F={stats.aggregate:.3f}{lam}", refresh=False)
+    def _show(self, bar: tqdm, stats: Stats | None) -> None:
+        if stats is not None:
+            lam = f", λ={stats.lam:.3f}" if self.config.aggregate in MEANS else ""
+            bar.set_postfix_str(f"F={stats.aggregate:.3f}{lam}", refresh=False)
         bar.update(self._steps - bar.n)
-
-    def _save(self) -> None:
-        if self._folder is None or self._saved_steps == self._steps:
-            return
-        state: State = self._backend.state()
-        for name, tensor in state.items():
-            # Only what trains: a user's buffer may hold an infinity on purpose, as an attention mask does.
-            if ADAM_MEAN + name in state and not (
-                tensor.isfinite().all() and state[ADAM_SQUARE + name].isfinite().all()
-            ):
-                raise self._divergence(name)
-        self._run = Run(self._architecture, state, self.device)
-        self._folder.save(state, self._run)
-        self._saved_steps = self._steps
-
-    def _divergence(self, name: str) -> RunError:
-        kept = "" if self._saved_steps is None else f" The checkpoint of step {self._saved_steps:,} is kept."
-        return RunError(f"training diverged: {name} is not finite at step {self._steps:,}. Try a lower lr.{kept}")

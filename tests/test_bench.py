@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 import torch
@@ -66,4 +67,4 @@ def test_stages_carry_on_past_failures_and_are_written_as_they_go(tmp_path):
     report = json.loads(results.read_text())
     assert [stage["status"] for stage in report["stages"].values()] == ["failed", "passed", "timed out"]
     assert "assert 1 == 2" in report["stages"]["a"]["output"]
-    assert (report["code_hash"], report["versions"]["torch"]) == (code_hash(), torch.__version__)
+    assert (report["code_hash"], report["versions"]["torch"]) == (code_hash(), metadata.version("torch"))

@@ -1,13 +1,23 @@
 import gzip
+import os
+import pickle
+import random
 import struct
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
 from fastgman import DataError, load_images
-from fastgman.data.files import DIGITS
-from tests.support.common import noise_images
+from fastgman.data import images as images_module
+from fastgman.data import limits
+from fastgman.data.sources import DIGITS
+from tests.support.common import assert_equal_states, noise_images, small_trainer, state_of
 
 GREY, COLOUR = noise_images(6, 1, 32), noise_images(6, 3, 32)
 
@@ -127,7 +137,7 @@ def test_a_bad_file_is_refused_by_name(tmp_path):
         write(tmp_path / "sets" / f"{name}-train-images-idx3-ubyte", whole)
     faults = {
         tmp_path / "missing": "no such file",
-        tmp_path / "empty": "no IDX images",
+        tmp_path / "empty": "holds no images",
         tmp_path / "sets": "several sets",
         tmp_path / "cut.gz": "cannot be read",
         tmp_path / "objects.npy": "cannot be read",
@@ -139,3 +149,138 @@ def test_a_bad_file_is_refused_by_name(tmp_path):
     for path, message in faults.items():
         with pytest.raises(DataError, match=f"{path.name}.*{message}"):
             load_images(path)
+
+
+def test_channels_can_be_converted():
+    assert torch.equal(load_images(GREY, channels=3), GREY.expand(-1, 3, -1, -1))
+    assert torch.equal(load_images(GREY.expand(-1, 3, -1, -1), channels=1), GREY)
+    assert torch.equal(load_images(COLOUR, channels=4), torch.cat([COLOUR, torch.full_like(GREY, 255)], 1))
+
+
+def test_floats_round_to_nearest():
+    assert load_images(np.resize([0.4, 0.6, 254.4, 254.6], (1, 16, 16)))[0, 0, 0, :4].tolist() == [0, 1, 254, 255]
+
+
+def test_one_line_says_what_was_found_and_done(capsys):
+    load_images(None)
+    load_images(np.zeros((2, 40, 50, 3), np.float32))
+    load_images(GREY, progress=False)
+    assert capsys.readouterr().err.splitlines() == [
+        "the demo digits: 5,000 images of 1×28×28 in [0, 255], padded to 1×32×32",
+        "the data: 2 images of 3×40×50 in [0, 1], cropped and resized to 3×32×32",
+    ]
+
+
+def cifar_batch(images, protocol):
+    return pickle.dumps({"data": images.flatten(1).numpy(), "labels": [0] * len(images)}, protocol)
+
+
+@pytest.mark.parametrize("place", ["", "cifar-10-batches-py"])
+@pytest.mark.parametrize("protocol", [2, 4, 5, "binary"])
+def test_a_cifar_folder_gives_its_training_batches(tmp_path, place, protocol):
+    for name, images in (("data_batch_2", COLOUR[4:]), ("data_batch_1", COLOUR[:4]), ("test_batch", COLOUR)):
+        if protocol == "binary":
+            write(tmp_path / place / f"{name}.bin", b"".join(b"\7" + image.numpy().tobytes() for image in images))
+        else:
+            write(tmp_path / place / name, cifar_batch(images, protocol))
+    assert torch.equal(load_images(tmp_path), COLOUR)
+
+
+def test_no_code_in_a_cifar_pickle_runs(tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    write(tmp_path / "data_batch_1", pickle.dumps({"data": Planted()}))
+    with pytest.raises(DataError, match=r"data_batch_1.*asks to run \w+\.mkdir"):
+        load_images(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_data_that_would_not_fit_in_memory_are_refused_from_their_headers(tmp_path, monkeypatch):
+    write(tmp_path / "huge.gz", struct.pack(">2xBB3I", 8, 3, 2**31, 2**12, 2**12))
+    with pytest.raises(DataError, match=r"would take 33,554,432\.0 GiB"):
+        load_images(tmp_path / "huge.gz")
+    np.savez_compressed(tmp_path / "blank.npz", np.zeros((100, 32, 32), np.uint8))
+    monkeypatch.setattr(limits, "host_bytes", lambda: 50_000)
+    for source in (tmp_path / "blank.npz", np.zeros((200, 8, 8), np.uint8)):
+        with pytest.raises(DataError, match="would take"):
+            load_images(source)
+
+
+def test_a_large_npy_file_stays_on_the_disk_and_trains_the_same(tmp_path, monkeypatch):
+    np.save(tmp_path / "large.npy", COLOUR.permute(0, 2, 3, 1).contiguous())
+    monkeypatch.setattr(images_module, "_LEAST_MAPPED_BYTES", 1000)
+    mapped = load_images(tmp_path / "large.npy")
+    assert mapped.stride(1) == 1  # the file's own layout, so not a copy
+    small_trainer(tmp_path / "run", data=tmp_path / "large.npy").fit(2)
+    assert_equal_states(
+        state_of(small_trainer(tmp_path / "run", data=COLOUR).fit(4)), state_of(small_trainer(data=COLOUR).fit(4))
+    )
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return ({"image": image.permute(1, 2, 0).numpy(), "label": 0} for image in COLOUR)
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        TensorDataset(COLOUR),
+        TensorDataset(COLOUR / 127.5 - 1, torch.arange(6)),
+        [(Image.fromarray(image.permute(1, 2, 0).numpy()), 3) for image in COLOUR],
+        list(COLOUR / 255),
+        Stream(),
+    ],
+)
+def test_a_dataset_with_or_without_labels(dataset):
+    assert torch.equal(load_images(dataset), COLOUR)
+
+
+def test_a_datasets_range_is_that_of_all_its_items():
+    images = torch.stack([GREY[0] // 2 + 128, GREY[0]])  # the first has no negative value
+    assert torch.equal(load_images(TensorDataset(images / 127.5 - 1)), images)
+
+
+def test_random_transforms_give_the_same_images_each_time_and_a_failing_item_is_named():
+    class Augmented(Dataset):
+        def __init__(self, count):
+            self.count = count
+
+        def __len__(self):
+            return self.count
+
+        def __getitem__(self, index):
+            return GREY[index].roll(random.randrange(9) + int(torch.randint(9, ())))
+
+    assert torch.equal(load_images(Augmented(6)), load_images(Augmented(6)))
+    before = torch.get_rng_state()
+    for dataset, message in (
+        (Augmented(7), "item 6: index 6"),
+        ([GREY[0], GREY[0] * torch.nan], "item 1: it holds NaN"),
+        ([], "no images"),
+    ):
+        with pytest.raises(DataError, match=message):
+            load_images(dataset)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_named_set_comes_from_torchvision_into_the_cache(tmp_path, monkeypatch):
+    def fashion(root, download):
+        write(Path(root, "FashionMNIST", "raw", "train-images-idx3-ubyte"), idx(GREY[:, 0].numpy()))
+
+    def offline(root, download):
+        raise RuntimeError("no route")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FASTGMAN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setitem(
+        sys.modules, "torchvision", SimpleNamespace(datasets=SimpleNamespace(FashionMNIST=fashion, MNIST=offline))
+    )
+    assert torch.equal(load_images("fashion-mnist"), GREY)
+    with pytest.raises(DataError, match=r"mnist: it cannot be downloaded.*no route"):
+        load_images("mnist")
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    with pytest.raises(DataError, match="extra 'datasets'"):
+        load_images("celeba")

@@ -4,12 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastgman.draws import Draws
+from fastgman.feeds import Resident
 from fastgman.ops import Ops, random
 from tests.support.common import noise_images, small_architecture
 
 
 def draws(data=None, **settings):
-    return Draws(small_architecture(**settings), noise_images() if data is None else data, Ops())
+    architecture = small_architecture(**settings)
+    return Draws(architecture, Resident(noise_images() if data is None else data, architecture.config, Ops()), Ops())
 
 
 def correlation(first, second):

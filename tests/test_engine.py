@@ -12,7 +12,7 @@ from fastgman.architecture import Architecture
 from fastgman.ops import Ops, poses, tiles
 from fastgman.state import ADAM_MEAN, initial_state
 from tests.support import strategies
-from tests.support.backends import BACKENDS, after_one_step, check_parity, check_replay_safety
+from tests.support.backends import BACKENDS, after_one_step, check_parity, check_replay_safety, stats_of
 from tests.support.common import DEVICE, assert_near, small_architecture
 
 
@@ -49,7 +49,7 @@ def test_bf16_gradients_point_the_same_way_as_exact_ones(preset):
     start = initial_state(architecture)
     engine = after_one_step("engine", architecture, start, torch.bfloat16)
     reference = after_one_step("reference", architecture, start)
-    assert_near(engine.stats().values, reference.stats().values, 1e-2)
+    assert_near(stats_of(engine).values, stats_of(reference).values, 1e-2)
     got, wanted = engine.state(), reference.state()
     assert all(tensor.dtype == start[name].dtype for name, tensor in got.items())
     # bf16 flips about one ReLU in 300, and a gradient's error goes with the root of that share, layer by layer.
@@ -79,10 +79,11 @@ def test_a_step_worked_by_hand(backend):
     }
     start["discriminators.1.head.bias"] += 1.0986123
     run = after_one_step(backend, architecture, start)
-    stats, state = run.stats(), run.state()
+    stats, state = stats_of(run), run.state()
     assert stats.values.tolist() == pytest.approx([-1.386294, -1.673976])  # log(1/4) and log(3/16)
     assert float(stats.lam) == pytest.approx(0.126928)  # log(1 + e^-2)
     assert float(stats.aggregate) == pytest.approx(-1.527509)  # the weights are 0.509128 and 0.490872
+    assert stats.weights.tolist() == pytest.approx([0.509128, 0.490872], rel=1e-5)
     # -∂V/∂bias = D - (1 - D) = 1/2, and Adam's first step is the rate.
     assert float(state["adam_mean.discriminators.1.head.bias"]) == pytest.approx(0.25)
     assert float(state["discriminators.1.head.bias"]) == pytest.approx(1.0886123)

@@ -12,7 +12,7 @@ from fastgman.game import Game
 from fastgman.objectives import OBJECTIVES, Objective
 from fastgman.ops import Ops
 from fastgman.state import ADAM_MEAN, initial_state
-from tests.support.backends import BACKENDS, after_one_step, check_parity
+from tests.support.backends import BACKENDS, after_one_step, check_parity, stats_of
 from tests.support.common import assert_near, seeded, small_architecture, small_trainer, state_of
 
 backends = pytest.mark.parametrize("backend", ["auto", "reference"])
@@ -97,7 +97,7 @@ def test_the_bank_made_linear_pays_the_closed_form_penalty(backend, penalty, pai
     state = {name: tensor * ("discriminators" not in name) for name, tensor in initial_state(architecture).items()}
     state["discriminators.0.conv0.weight"][0, 0, 1, 1], state["discriminators.0.conv0.bias"][0] = 0.5, 1
     state["discriminators.0.conv1.weight"][0, 0, 1, 1], state["discriminators.0.head.weight"][0, 0] = 2, 3
-    assert after_one_step(backend, architecture, state).stats().penalties.item() == pytest.approx(paid)
+    assert stats_of(after_one_step(backend, architecture, state)).penalties.item() == pytest.approx(paid)
 
 
 @pytest.mark.parametrize(("backend", "dtype"), [("reference", torch.float32), ("engine", torch.bfloat16)])
@@ -106,7 +106,7 @@ def test_an_all_zero_critic_has_finite_gradients(backend, dtype, penalty, paid):
     architecture = small_architecture(objective="wasserstein", penalty=penalty)
     state = {name: tensor * ("discriminators" not in name) for name, tensor in initial_state(architecture).items()}
     run = after_one_step(backend, architecture, state, dtype)
-    assert run.stats().penalties.tolist() == [paid] * 3
+    assert stats_of(run).penalties.tolist() == [paid] * 3
     assert all(tensor.isfinite().all() for tensor in run.state().values())
 
 

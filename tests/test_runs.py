@@ -5,6 +5,10 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
+import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -14,8 +18,10 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import fastgman
-from fastgman import RunError
+from fastgman import RunError, Stats, feeds
+from fastgman.runs.metrics import Metrics
 from tests.support.common import (
+    DEVICE,
     ROOT,
     assert_equal_states,
     assert_near,
@@ -24,12 +30,17 @@ from tests.support.common import (
     small_trainer,
     state_of,
 )
+from tests.support.replay import recorded_graphs
 
 CHECKPOINT = "checkpoint.safetensors"
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
 def after_step(trainer, number, action):
@@ -139,17 +150,143 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(RunError, match="No space left"):
         trainer.fit(4)
-    assert contents(tmp_path) == before
+    assert contents(tmp_path).keys() == before.keys()
+    assert (tmp_path / CHECKPOINT).read_bytes() == before[tmp_path / CHECKPOINT]
+    monkeypatch.undo()
+    trainer.save()
+    assert fastgman.load(tmp_path).steps == len(metrics(tmp_path)) == 4
 
 
-@pytest.mark.parametrize("poisoned", [3, 5])
-def test_divergence_never_replaces_the_checkpoint(tmp_path, poisoned):
+@pytest.mark.parametrize(
+    ("weight", "after", "message"),
+    [
+        ("generator.conv0.weight", 3, "step 4: NaN or infinity in the generator's samples"),
+        ("discriminators.1.conv0.weight", 3, "step 4: NaN or infinity in the value of discriminator 1\\."),
+        ("discriminators.2.head.bias", 9, "step 9: NaN or infinity in the state of discriminator 2"),
+    ],
+)
+def test_divergence_names_the_network_and_the_step_and_never_replaces_the_checkpoint(tmp_path, weight, after, message):
+    trainer = small_trainer(tmp_path, precision="fp32").fit(2)
+    before = (tmp_path / CHECKPOINT).read_bytes()
+    after_step(trainer, after, lambda: trainer._backend._tensors()[weight].fill_(torch.nan))
+    for attempt in (lambda: trainer.fit(9), trainer.save):
+        with pytest.raises(RunError, match=f"{message}.*step 2 is kept"):
+            attempt()
+    assert (tmp_path / CHECKPOINT).read_bytes() == before
+    assert [row["step"] for row in metrics(tmp_path)] == list(range(1, after + 1))
+
+
+def test_a_start_that_diverged_does_not_block_the_folder(tmp_path):
+    with pytest.raises(RunError, match="diverged"):
+        small_trainer(tmp_path, objective="kl", lr=1e6).fit(20)
+    assert small_trainer(tmp_path).fit(2).steps == len(metrics(tmp_path)) == 2
+
+
+def test_saturation_is_reported_once_with_advice():
+    trainer = small_trainer(lr=1e-9)
+    after_step(
+        trainer,
+        5,
+        lambda: [
+            t.fill_(-30)
+            for name, t in trainer._backend._tensors().items()
+            if name.startswith("disc") and "head.bias" in name
+        ],
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        trainer.fit(204)
+    with pytest.warns(RuntimeWarning, match="saturated since step 6.*nonsaturating") as caught:
+        trainer.fit(230)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("settings", [{"batch_size": 10**9}, {"latent_dim": 10**13}])
+def test_out_of_memory_says_what_to_lower(settings):
+    with pytest.raises(RunError, match=r"out of memory; lower batch_size .* width \(16\)"):
+        small_trainer(**settings).step()
+
+
+def test_the_folder_holds_versions_metrics_and_a_plot(tmp_path):
     trainer = small_trainer(tmp_path).fit(2)
-    before = contents(tmp_path)
-    after_step(trainer, poisoned, lambda: trainer._backend._flat.weights.fill_(torch.nan))
-    with pytest.raises(RunError, match=r"diverged.*step 2 is kept"):
-        trainer.fit(5)
-    assert contents(tmp_path) == before
+    stats = trainer.step()
+    wanted = {name: field.tolist() for name, field in stats._asdict().items()}
+    stats.values.zero_()  # the caller's copy is the caller's
+    trainer.save()
+    rows = metrics(tmp_path)
+    assert [row["step"] for row in rows] == [1, 2, 3]
+    assert all(rows[2][name] == pytest.approx(value, abs=1e-8) for name, value in wanted.items())
+    assert json.loads((tmp_path / "versions.json").read_text())["fastgman"] == fastgman.__version__
+    assert Image.open(tmp_path / "curves.png").width > 500
+    assert fastgman.load(tmp_path).steps == 3
+
+
+def test_a_long_runs_plot_is_of_means_over_equal_spans(tmp_path):
+    log = Metrics(tmp_path, tensorboard=False)
+    log.append(1, Stats.unpacked(torch.arange(1.0, 4501)[:, None].expand(-1, 12)))
+    counts, steps, aggregates = np.stack(log._points).T[:3]
+    assert (set(counts[:-1]), counts.sum()) == ({8}, 4500)
+    assert np.array_equal(steps, aggregates)
+
+
+def test_tensorboard_gets_the_metrics(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    trainer = fastgman.Trainer(noise_images(), small_trainer().config, tmp_path, progress=False, tensorboard=True).fit(
+        1
+    )
+    stats = trainer.step()
+    trainer.save()
+    last = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("values/2")[-1]
+    assert (last.step, last.value) == (2, stats.values[2].item())
+
+
+def test_kept_checkpoints_outlast_later_ones(tmp_path):
+    small_trainer(tmp_path).fit(5, keep_every=2)
+    assert [fastgman.load(path).steps for path in sorted((tmp_path / "checkpoints").iterdir())] == [2, 4]
+
+
+def test_a_folder_with_other_files_under_a_runs_names_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text("mine")
+    with pytest.raises(RunError, match=r"no checkpoint, yet holds config\.json"):
+        small_trainer(tmp_path)
+
+
+@pytest.mark.parametrize("critic_steps", [1, 2])
+def test_a_streamed_set_trains_exactly_as_a_resident_one(tmp_path, monkeypatch, critic_steps):
+    resident = small_trainer(critic_steps=critic_steps).fit(11)
+    monkeypatch.setattr(feeds, "_LONGEST_WINDOW", 3)
+    monkeypatch.setattr(
+        "fastgman.trainer.feed_for", lambda data, config, device, ops: feeds.Streamed(data, config, device)
+    )
+    with nullcontext() if DEVICE.type == "cuda" else recorded_graphs():
+        small_trainer(tmp_path, critic_steps=critic_steps).fit(5)
+        streamed = small_trainer(tmp_path, critic_steps=critic_steps).fit(11)
+    assert_equal_states(state_of(streamed), state_of(resident))
+
+
+@pytest.mark.parametrize("stop", ["SIGTERM", "SIGKILL"])
+def test_a_killed_run_resumes_to_the_same_state_and_metrics(tmp_path, stop):
+    """The signal comes in the middle of the checkpoint of step 3, and SIGKILL also cuts a line of metrics."""
+    program = f"""
+import os, signal
+from tests.support.common import small_trainer
+trainer, fsync = small_trainer({str(tmp_path / "killed")!r}), os.fsync
+def dying(descriptor):
+    if trainer.steps == 3:
+        if {stop!r} == "SIGKILL":
+            with open({str(tmp_path / "killed" / "metrics.jsonl")!r}, "a") as file:
+                file.write('{{"step":4,"val')
+        signal.raise_signal(signal.{stop})
+    fsync(descriptor)
+os.fsync = dying
+trainer.fit(99, save_seconds=0)
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == -getattr(signal, stop)
+    assert fastgman.load(tmp_path / "killed").steps == (3 if stop == "SIGTERM" else 2)
+    for name in ("killed", "unbroken"):
+        small_trainer(tmp_path / name).fit(5)
+    assert_equal_states(*(load_file(tmp_path / name / CHECKPOINT) for name in ("killed", "unbroken")))
+    assert metrics(tmp_path / "killed") == metrics(tmp_path / "unbroken")
 
 
 def test_a_bad_checkpoint_gets_a_clear_error(tmp_path):

@@ -79,7 +79,8 @@ def test_a_sample_does_not_depend_on_the_rest_of_its_batch():
     trainer = small_trainer().fit(3)
     few, many = trainer.sample(1, seed=3), trainer.sample(600, seed=3)
     assert (many.shape, many.dtype) == ((600, 1, 16, 16), torch.uint8)
-    assert (few.int() - many[:1]).abs().max() <= 1
+    assert torch.equal(few, many[:1])
+    assert len(many.flatten(1).unique(dim=0)) == 600
 
 
 def test_the_averaged_generator_has_statistics_that_fit_it():

@@ -47,3 +47,11 @@ def value_range(array: np.ndarray) -> tuple[float, float]:
                 break  # far likelier an overshoot of [0, 1] than images this dark
             return black, white
     raise DataError(f"float pixels must fill [-1, 1], [0, 1] or [0, 255], and these span [{least:g}, {most:g}]")
+
+
+def as_bytes(array: np.ndarray, black: float, white: float) -> np.ndarray:
+    """uint8, rounded to nearest."""
+    if array.dtype.kind in "ui" and white == 255:
+        return np.ascontiguousarray(array, np.uint8)
+    scaled = (np.array(array, np.float32, order="C") - black) * np.float32(255 / (white - black))
+    return scaled.round().clip(0, 255).astype(np.uint8)

@@ -1,91 +1,108 @@
-"""Loading images and bringing them to a size that the networks take."""
+"""Loading images, at a size that the networks take."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from os import PathLike
-from pathlib import Path
-from typing import Any
+import sys
+import warnings
+from statistics import median_low
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
 
 from ..config import IMAGE_SIZES
-from ..errors import DataError
 from ..rules import OFF, one_of
-from .arrays import channels_first, value_range
-from .files import DIGITS, read_array
-
-Source = str | PathLike[str] | np.ndarray | Tensor | None
+from .arrays import CHANNELS, as_bytes, channels_first, value_range
+from .items import ItemReader
+from .limits import check_fits_memory
+from .pictures import MNIST_SIDE, PADDED_SIDE, from_pixels, to_pixels
+from .sources import Contents, Source, contents_of, name_of
 
 _LARGEST_DEFAULT_SIZE = 64
-_MNIST_SIDE, _PADDED_SIDE = 28, 32
 _CHUNK_VALUES = 2**22  # converted at a time, so that no float copy of the whole set exists
+_LEAST_MAPPED_BYTES = 2**30  # a smaller memory map is simply read
 
-log = logging.getLogger(__name__)
 
+def load_images(
+    path: Source, size: int | None = None, channels: int | None = None, *, skip_bad: bool = False, progress: bool = True
+) -> Tensor:
+    """uint8 [n, C, size, size]. A memory map of 1 GiB or more that needs no conversion stays on the disk, read-only.
 
-def load_images(path: Source, size: int | None = None) -> Tensor:
-    """uint8 [n, C, size, size] from a file, a folder of IDX files, an array or a tensor. None gives the demo digits.
-
-    28×28 is padded to 32×32 with black. Other shapes are centre-cropped and resized, by default to the largest
-    allowed side that they fill, and to 64 at most.
+    Args:
+        path: a folder or zip of images; an IDX file or its folder; a CIFAR-10 folder; a .npy or .npz file; an array, a
+            tensor or a Dataset; "mnist", "fashion-mnist", "cifar10" or "celeba"; or None for the demo digits.
+        size: 28×28 is padded to 32×32 with black. Other shapes are centre-cropped and resized: by default to the
+            largest allowed side that they fill, and to 64 at most.
+        channels: 1, 3 or 4. By default an array keeps its own, and image files get 1 if all are grey and else 3.
+        skip_bad: leave out images that cannot be read, with a warning, instead of stopping.
+        progress: show a progress bar, and one line on what was found and done.
     """
-    size = (one_of(*IMAGE_SIZES) | OFF).check("size", size)
-    with named(path) as name:
-        array = channels_first(as_array(path))
-        black, white = value_range(array)
-
-    count, channels, height, width = array.shape
-    size = size or _default_size(height, width)
-    images = torch.empty(count, channels, size, size, dtype=torch.uint8, device="cpu")
-    at_once = max(1, _CHUNK_VALUES // max(array[0].size, images[0].numel()))
-    for start in range(0, count, at_once):
-        chunk = torch.from_numpy(array[start : start + at_once].astype(np.float32))
-        pixels = chunk.sub_(black).mul_(255 / (white - black)).round_().clamp_(0, 255)
-        images[start : start + at_once] = _fitted(pixels, size)
-    found = f"{name}: {count:,} images of {channels}×{height}×{width} in [{black}, {white}]"
-    done = "padded" if (height, width, size) == (_MNIST_SIDE, _MNIST_SIDE, _PADDED_SIDE) else "fitted"
-    log.info(found if height == width == size else f"{found}, {done} to {size}×{size}")
-    return images
-
-
-@contextmanager
-def named(source: Source) -> Iterator[str]:
-    """Put the source's name before any DataError."""
-    name = "the demo digits" if source is None else str(source) if isinstance(source, str | PathLike) else "the data"
-    try:
-        yield name
-    except DataError as error:
-        raise DataError(f"{name}: {error}") from error.__cause__
-
-
-def as_array(source: Any) -> np.ndarray:
-    if source is None or isinstance(source, str | PathLike):
-        return read_array(DIGITS if source is None else Path(source).expanduser())
-    if isinstance(source, Tensor):
-        return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
-    if isinstance(source, np.ndarray):
-        return source
-    raise DataError(f"images come as a path, a NumPy array or a tensor, not as {type(source).__name__}")
-
-
-def _default_size(height: int, width: int) -> int:
-    if height == width == _MNIST_SIDE:
-        return _PADDED_SIDE
-    return max(
-        (size for size in IMAGE_SIZES if size <= min(height, width, _LARGEST_DEFAULT_SIZE)), default=IMAGE_SIZES[0]
+    size, channels = (
+        (one_of(*IMAGE_SIZES) | OFF).check("size", size),
+        (one_of(*CHANNELS) | OFF).check("channels", channels),
     )
+    with contents_of(path) as contents:
+        return images_in(contents, name_of(path), size, channels, skip_bad, progress)
 
 
-def _fitted(pixels: Tensor, size: int) -> Tensor:
-    if pixels.shape[2:] == (_MNIST_SIDE, _MNIST_SIDE):
-        pixels = pad(pixels, [(_PADDED_SIDE - _MNIST_SIDE) // 2] * 4)
-    height, width = pixels.shape[2:]
-    side = min(height, width)
-    pixels = pixels.narrow(2, (height - side) // 2, side).narrow(3, (width - side) // 2, side)
-    if side == size:
-        return pixels
-    return interpolate(pixels, (size, size), mode="bicubic", antialias=True).round_().clamp_(0, 255)
+def images_in(
+    contents: Contents, name: str, size: int | None, channels: int | None, skip_bad: bool, progress: bool
+) -> Tensor:
+    if isinstance(contents, np.ndarray):
+        array = channels_first(contents)
+        shapes, span = [array.shape[1:]], value_range(array)
+    else:
+        reader = ItemReader(contents, skip_bad, progress)
+        shapes, span = [facts[:3] for facts in reader.facts], reader.value_range
+    is_mnist = all(shape[1:] == (MNIST_SIDE, MNIST_SIDE) for shape in shapes)
+    size = size or (PADDED_SIDE if is_mnist else _default_size(median_low(min(shape[1:]) for shape in shapes)))
+    pads, target = is_mnist and size in IMAGE_SIZES, (channels or max(shape[0] for shape in shapes), size, size)
+
+    if isinstance(contents, np.ndarray):
+        images = _converted(array, span, target, pads)
+    else:
+        images = _allocated(len(shapes), target)
+        images = images[: reader.decode_into(images, pads)]
+    if progress:
+        found = f"of {_written(shapes[0])}" if len(set(shapes)) == 1 else "of several shapes"
+        done = "" if set(shapes) == {target} else f", {_verb(pads and size == PADDED_SIDE)} to {_written(target)}"
+        print(f"{name}: {len(images):,} images {found} in [{span[0]}, {span[1]}]{done}", file=sys.stderr)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # a memory map
+        return torch.from_numpy(images)
+
+
+def _written(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape))
+
+
+def _verb(only_padded: bool) -> str:
+    return "padded" if only_padded else "cropped and resized"
+
+
+def _default_size(side: int) -> int:
+    return max((size for size in IMAGE_SIZES if size <= min(side, _LARGEST_DEFAULT_SIZE)), default=IMAGE_SIZES[0])
+
+
+def _allocated(count: int, shape: tuple[int, int, int]) -> np.ndarray:
+    check_fits_memory(
+        count * shape[0] * shape[1] * shape[2],
+        f"{count:,} images of {_written(shape)}",
+        "lower the size, or save them as a uint8 .npy file of that shape, which is mapped",
+    )
+    return np.zeros((count, *shape), np.uint8)
+
+
+def _converted(array: np.ndarray, span: tuple[float, float], shape: tuple[int, int, int], pads: bool) -> np.ndarray:
+    mapped = isinstance(array, np.memmap) and array.nbytes >= _LEAST_MAPPED_BYTES and min(array.strides) >= 0
+    if mapped and array.dtype == np.uint8 and array.shape[1:] == shape:
+        return array
+    images, margin = _allocated(len(array), shape), (PADDED_SIDE - MNIST_SIDE) // 2 * pads
+    inner = images[:, :, margin : shape[1] - margin, margin : shape[2] - margin]
+    at_once = max(1, _CHUNK_VALUES // array[0].size)
+    for start in range(0, len(array), at_once):
+        pixels = as_bytes(array[start : start + at_once], *span)
+        if array.shape == inner.shape:
+            inner[start : start + at_once] = pixels
+        else:
+            for index, image in enumerate(pixels, start):
+                images[index] = to_pixels(from_pixels(image), shape[0], shape[1], pads)
+    return images

@@ -8,42 +8,59 @@ from torch import Tensor
 
 from ..config import IMAGE_SIZES
 from ..errors import DataError
-from .arrays import CHANNELS, channels_first, value_range
-from .images import Source, as_array, load_images, named
+from .arrays import CHANNELS, as_bytes, channels_first, value_range
+from .datasets import Items
+from .images import images_in
+from .sources import Contents, Source, contents_of, name_of
 
 BUILT_IN_SHAPES = f"[C, S, S] with C in {CHANNELS} and S in {IMAGE_SIZES}"
 
 
+def is_image_shape(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] in CHANNELS
+
+
 def is_built_in_shape(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[0] in CHANNELS and shape[1] == shape[2] and shape[1] in IMAGE_SIZES
+    return is_image_shape(shape) and shape[1] == shape[2] and shape[1] in IMAGE_SIZES
 
 
-def load_samples(source: Source, shape: tuple[int, ...]) -> Tensor:
-    """[n, *shape]: pixels as uint8, and any other numbers as float32, unchanged."""
-    with named(source):
-        array = as_array(source)
-        if array.dtype.kind not in "buif" or array.ndim == 0 or array.size == 0:
-            raise DataError(f"samples must be a non-empty array of numbers, not {array.dtype} of shape {array.shape}")
-        pixels = array.dtype == np.uint8 or (array.dtype.kind != "f" and array.ndim > 2)
-        arranged = _arranged(array, shape)
-        if arranged is None and not (pixels and is_built_in_shape(shape)):
-            raise DataError(f"its samples have shape {array.shape[1:]}, and the generator's {shape}")
-        if arranged is not None and pixels:
-            return torch.from_numpy(arranged.astype(np.uint8, order="C")) * int(255 // value_range(array)[1])
-        if arranged is not None:
-            samples = torch.from_numpy(arranged.astype(np.float32, order="C"))
-            if not (finite := samples.isfinite().reshape(len(samples), -1).all(1)).all():
-                raise DataError(f"sample {int(finite.byte().argmin())} holds NaN or infinity")
-            return samples
-    return load_images_like(source, shape)
+def load_samples(source: Source, shape: tuple[int, ...], any_numbers: bool, progress: bool) -> Tensor:
+    """[n, *shape] as uint8 pixels. With `any_numbers`, arrays that are not pixels stay as they are, in float32."""
+    with contents_of(source) as contents:
+        if any_numbers and isinstance(contents := _stacked(contents), np.ndarray):
+            if contents.dtype.kind not in "buif" or contents.ndim == 0 or contents.size == 0:
+                raise DataError(f"samples must be numbers, and at least one, not {contents.dtype} {contents.shape}")
+            pixels = contents.dtype == np.uint8 or (contents.dtype.kind != "f" and contents.ndim > 2)
+            if (arranged := _arranged(contents, shape)) is not None and not (pixels and is_built_in_shape(shape)):
+                return torch.tensor(as_bytes(arranged, *value_range(arranged))) if pixels else _floats(arranged)
+            if not pixels:
+                raise DataError(f"its samples have shape {contents.shape[1:]}, and the generator's {shape}")
+        if not is_image_shape(shape) or shape[1] != shape[2]:
+            raise DataError(f"images can be fitted to [C, S, S] only, and the generator's samples have shape {shape}")
+        images = images_in(contents, name_of(source), shape[1], None, False, progress)
+        if images.shape[1] != shape[0]:
+            mend = f"convert them with load_images(..., channels={shape[0]})"
+            raise DataError(f"the images have {images.shape[1]} channels, and the generator's {shape[0]}; {mend}")
+        return images
 
 
-def load_images_like(source: Source, shape: tuple[int, ...]) -> Tensor:
-    """uint8 [n, *shape] for a shape that the built-in networks take."""
-    images = load_images(source, shape[1])
-    if images.shape[1] != shape[0]:
-        raise DataError(f"the images have {images.shape[1]} channels, and the generator's {shape[0]}")
-    return images
+def _stacked(contents: Contents) -> Contents:
+    """A dataset of arrays of one shape, as one array."""
+    if not isinstance(contents, Items):
+        return contents
+    arrays: list[np.ndarray] = []
+    for _, item in contents:
+        if not isinstance(item, np.ndarray) or (arrays and item.shape != arrays[0].shape):
+            return contents
+        arrays.append(item)
+    return np.array(arrays)
+
+
+def _floats(array: np.ndarray) -> Tensor:
+    samples = torch.from_numpy(np.array(array, np.float32, order="C"))
+    if not (finite := samples.isfinite().reshape(len(samples), -1).all(1)).all():
+        raise DataError(f"sample {int(finite.byte().argmin())} holds NaN or infinity")
+    return samples
 
 
 def _arranged(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:

@@ -98,6 +98,7 @@ def _obstacle(module: nn.Module, shape: tuple[int, ...], device: torch.device) -
         before = python_state()
         first = traced()
         second = traced(first)
-    reasons = [second.obstacle, *(reason for reason, state in python_state().items() if state != before[reason])]
+        after = python_state()
+    reasons = [second.obstacle, *(reason for reason, state in after.items() if state != before[reason])]
     reasons.append("its ops differ from call to call" if first.calls != second.calls else None)
     return next(filter(None, reasons), None)

@@ -6,6 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
+from ..memory import host_bytes
 from ..state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State
 
 _ALIGNMENT = 64  # elements: every slot starts where vector loads can
@@ -43,7 +44,7 @@ class FlatWeights:
     def __init__(self, device: torch.device, compute_dtype: torch.dtype) -> None:
         self.device, self.compute_dtype = device, compute_dtype
         self.dtype = torch.promote_types(compute_dtype, torch.float32)
-        self.size = 0
+        self.size = self._map_bytes = 0
         self._slots: list[Slot] = []
         self._adopted: list[tuple[Slot, Tensor]] = []
 
@@ -74,7 +75,11 @@ class FlatWeights:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
     def feature_map(self, groups: int, blocks: int, batch: int, side: int, channels: int) -> Tensor:
-        return torch.empty(groups, blocks, side, side, batch, channels, dtype=self.compute_dtype, device=self.device)
+        shape = (groups, blocks, side, side, batch, channels)
+        self._map_bytes += prod(shape) * self.compute_dtype.itemsize
+        if self.device.type == "cpu" and self._map_bytes > host_bytes():
+            raise MemoryError  # Linux would promise the memory now, and kill the process when it is used
+        return torch.empty(shape, dtype=self.compute_dtype, device=self.device)
 
     def named_views(self) -> State:
         """Views of all that a checkpoint keeps, under its names and in its order of elements."""

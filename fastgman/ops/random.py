@@ -3,6 +3,8 @@
 The generator is SplitMix64 (Steele, Lea and Flood, 2014), in wrapping int64 arithmetic.
 """
 
+from hashlib import blake2b
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,11 @@ SHIFTS = (30, 27, 31)
 # Two neighbours stay neighbours through the shuffle by taking the same turn in every round: 1 chance in 2**16.
 SHUFFLE_ROUNDS = 16
 _CPU_CHUNK = 2**18  # words that stay in the cache through the mix's eleven passes
+
+
+def key_of(seed: int, purpose: str) -> int:
+    """A signed 64-bit number."""
+    return int.from_bytes(blake2b(f"{seed} {purpose}".encode(), digest_size=8).digest(), "little", signed=True)
 
 
 def _mix_(words: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -18,6 +19,7 @@ from ..version import __version__
 from .files import replacing
 
 FORMAT, FORMAT_VERSION = "fastgman", 1
+_DIGEST_CHUNK = 2**24  # bytes
 
 
 class Checkpoint(NamedTuple):
@@ -27,10 +29,13 @@ class Checkpoint(NamedTuple):
 
 
 def digest_of(*tensors: Tensor) -> str:
-    """SHA-256 of the bytes of contiguous CPU tensors."""
+    """SHA-256 of the bytes of CPU tensors, in row-major order."""
     digest = sha256()
-    for tensor in tensors:
-        digest.update(tensor.numpy().reshape(-1).view("u1").data)
+    for tensor in map(torch.atleast_1d, tensors):
+        for rows in tensor.split(
+            1 + _DIGEST_CHUNK * len(tensor) // (1 + tensor.nbytes)
+        ):  # a memory map is never copied whole
+            digest.update(rows.numpy().tobytes())
     return digest.hexdigest()
 
 

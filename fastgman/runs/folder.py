@@ -1,74 +1,121 @@
-"""A run's folder: opening it, and adding to it without ever replacing another run's work."""
+"""A run's folder, and adding to it without ever replacing other work."""
 
 import json
-from collections.abc import Iterable, Iterator
+import platform
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..architecture import Architecture
-from ..data.arrays import CHANNELS
-from ..devices import choose_device
+from ..data.samples import is_image_shape
 from ..errors import RunError
-from ..own_modules import private_copies
-from ..state import State
+from ..state import STEP, State, initial_state
+from ..version import installed_versions
 from .checkpoint import Checkpoint, digest_of, misfit, read_checkpoint, write_checkpoint
-from .files import replacing
+from .files import replacing, writing
+from .metrics import CURVES, METRICS, Metrics
 from .pictures import GRID_IMAGES, write_grid
 from .run import Run
 
 CHECKPOINT, PICTURE = "checkpoint.safetensors", "samples.png"
-
-
-def load(
-    path: str | PathLike[str],
-    *,
-    generator: nn.Module | None = None,
-    discriminators: Iterable[nn.Module] | None = None,
-    device: str | torch.device | None = None,
-) -> Run:
-    """Open a run from its folder or its checkpoint file. It samples on `device`: by default CUDA when present.
-
-    A checkpoint holds no code, so a run's own networks are handed in again. Copies of them get the saved weights.
-    """
-    path = Path(path).expanduser()
-    file = path / CHECKPOINT if path.is_dir() else path
-    if not file.exists():
-        raise RunError(f"there is no run at {path}: {file} does not exist")
-    architecture, _, state = read_checkpoint(file)
-    copies = zip(("generator", "discriminators"), private_copies(generator, discriminators), strict=True)
-    given: dict[str, Any] = {name: network for name, network in copies if network is not None}
-    for name in given.keys() - architecture.own_networks.keys():
-        raise RunError(f"{path} was trained with the built-in {name}; open it without {name}=")
-    architecture = replace(architecture, **given)
-    if given and (difference := misfit(state, architecture)):
-        raise RunError(f"{path} was trained with other networks: {difference}")
-    return Run(architecture, state, choose_device(device))
+_CONFIG, _VERSIONS, _GRIDS, _KEPT = "config.json", "versions.json", "samples", "checkpoints"
 
 
 class RunFolder:
-    """The folder of one run: one config on one set of images."""
+    """The folder of one run: one config on one set of data."""
 
-    def __init__(self, path: str | PathLike[str], architecture: Architecture, images: Tensor) -> None:
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        architecture: Architecture,
+        data: Tensor,
+        device: torch.device,
+        tensorboard: bool,
+    ) -> None:
         self.path = Path(path).expanduser()
-        self._file, self._architecture, self._data_digest = self.path / CHECKPOINT, architecture, digest_of(images)
-        self._known = self._stamp()
+        self.metrics = Metrics(self.path, tensorboard)
+        self.steps: int | None = None  # of this run's checkpoint, once there is one
+        self._file, self._architecture, self._device = self.path / CHECKPOINT, architecture, device
+        self._data_digest, self._begun = digest_of(data), False
+        with writing(self.path):
+            self._known = self._stamp()
 
     def saved_state(self) -> State | None:
-        """The state to resume from, if there is one. A checkpoint of other settings or other images is refused."""
+        """The state to resume from, if there is one. Another run, or other files under a run's names, are refused."""
         if self._known is None:
+            names = (_CONFIG, _VERSIONS, METRICS, CURVES, PICTURE, _GRIDS, _KEPT)
+            if taken := [name for name in names if (self.path / name).exists()]:
+                raise RunError(f"{self.path} has no checkpoint, yet holds {', '.join(taken)}; choose a new folder")
             return None
         saved = read_checkpoint(self._file)
+        if int(saved.state[STEP]) == 0:  # a start that failed, and leaves nothing to keep
+            return None
+        if differences := self._differences(saved):
+            raise RunError(f"{self.path} holds another run: {'; '.join(differences)}. Match it, or choose a new folder")
+        self.steps = int(saved.state[STEP])
+        return saved.state
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other trainers out while saving is possible."""
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.path / ".lock").acquire(timeout=0)
+            except Timeout:
+                raise RunError(f"another trainer is writing to {self.path}") from None
+        with lock:
+            if self._stamp() not in (self._known, None):
+                raise RunError(f"another trainer has saved to {self.path} since this one opened it")
+            if not self._begun:
+                self._begin()
+            yield
+
+    def save(self, state: State, keep: bool) -> None:
+        """Call only while the folder is held. With `keep`, a copy of the checkpoint outlasts later ones."""
+        run = Run(self._architecture, state, self._device)
+        name = f"step-{run.steps:07d}"
+        if keep:
+            write_checkpoint(self._checkpoint(state), self.path / _KEPT / f"{name}.safetensors")
+        if 0 < run.steps == self.steps and self._stamp() and (self.path / CURVES).exists():
+            return
+        self._write_latest(state)
+        if self._architecture.pixels and is_image_shape(self._architecture.shape):
+            samples = run.sample(GRID_IMAGES, seed=0)
+            for path in (self.path / _GRIDS / f"{name}.png", self.path / PICTURE):
+                write_grid(samples, path)
+        self.metrics.plot()
+
+    def _begin(self) -> None:
+        if self.steps is None:
+            self._write_latest(initial_state(self._architecture))  # first, since it marks the other files as a run's
+        device = torch.cuda.get_device_name(self._device) if self._device.type == "cuda" else platform.machine()
+        self._write_json(_CONFIG, asdict(self._architecture.config))
+        self._write_json(_VERSIONS, installed_versions() | {"device": device})
+        self.metrics.rewind(self.steps or 0)
+        self._begun = True
+
+    def _write_latest(self, state: State) -> None:
+        write_checkpoint(self._checkpoint(state), self._file)
+        self._known, self.steps = self._stamp(), int(state[STEP])
+
+    def _write_json(self, name: str, contents: dict[str, Any]) -> None:
+        with replacing(self.path / name) as file:
+            file.write(json.dumps(contents, indent=2).encode() + b"\n")
+
+    def _checkpoint(self, state: State) -> Checkpoint:
+        return Checkpoint(self._architecture, self._data_digest, state)
+
+    def _differences(self, saved: Checkpoint) -> list[str]:
         theirs, ours = asdict(saved.architecture.config), asdict(self._architecture.config)
-        differences = [
-            f"{key} is {theirs[key]!r} there and {ours[key]!r} here" for key in ours if theirs[key] != ours[key]
-        ]
+        differences = [f"{k} is {theirs[k]!r} there and {ours[k]!r} here" for k in ours if theirs[k] != ours[k]]
         if saved.data_digest != self._data_digest:
             differences.append("it was trained on other data")
         own = [" and ".join(each.own_networks) or "none" for each in (saved.architecture, self._architecture)]
@@ -76,36 +123,7 @@ class RunFolder:
             differences.append(f"the own networks are {own[0]} there and {own[1]} here")
         if not differences and (difference := misfit(saved.state, self._architecture)):
             differences.append(difference)
-        if differences:
-            raise RunError(f"{self.path} holds another run: {'; '.join(differences)}. Match it, or choose a new folder")
-        return saved.state
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other trainers out while saving is possible."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise RunError(f"another trainer is writing to {self.path}") from None
-        except OSError as error:
-            raise RunError(f"{self.path} cannot be written: {error}") from error
-        with lock:
-            if self._stamp() not in (self._known, None):
-                raise RunError(f"another trainer has saved to {self.path} since this one opened it")
-            yield
-
-    def save(self, state: State, run: Run) -> None:
-        """Call only while the folder is held."""
-        write_checkpoint(Checkpoint(self._architecture, self._data_digest, state), self._file)
-        self._known = self._stamp()
-        with replacing(self.path / "config.json") as file:
-            file.write(json.dumps(asdict(self._architecture.config), indent=2).encode() + b"\n")
-        shape = self._architecture.shape
-        if self._architecture.pixels and len(shape) == 3 and shape[0] in CHANNELS:
-            samples = run.sample(GRID_IMAGES, seed=0)
-            write_grid(samples, self.path / "samples" / f"step-{run.steps:07d}.png")
-            write_grid(samples, self.path / PICTURE)
+        return differences
 
     def _stamp(self) -> tuple[int, int] | None:
         """Changes whenever the checkpoint is replaced."""

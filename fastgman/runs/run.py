@@ -1,11 +1,15 @@
 """A run at one step: its networks as plain modules, and samples."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from math import prod
+from os import PathLike
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from torch.nn.modules.batchnorm import _NormBase
 
 from ..architecture import Absent, Architecture
@@ -13,8 +17,10 @@ from ..config import Config
 from ..devices import own_modes, seeded
 from ..errors import RunError
 from ..networks import Players, copy_of
+from ..ops.random import key_of
 from ..rules import OFF, SEED, integer
 from ..state import AVERAGE, GENERATOR, STEP, State, copy_into, tensors_of, weights_of
+from .export import export_generator
 
 _CALIBRATION_LATENTS, _CALIBRATION_SEED = 1024, 2**31 - 1
 _VALUES_AT_ONCE, _LEAST_BATCH = 2**17, 16
@@ -51,19 +57,44 @@ class Run:
 
         A run on data that are not pixels gives float32 [count, ...].
         """
-        count, seed = integer(1).check("count", count), (SEED | OFF).check("seed", seed)
-        sampler, pixels = self._sampler, self._architecture.pixels
-        with own_modes(self._device), torch.no_grad(), nullcontext() if seed is None else seeded(seed, self._device):
-            dtype = torch.uint8 if pixels else torch.float32
-            samples = torch.empty(count, *self._architecture.shape, dtype=dtype, device="cpu")
-            for part in samples.split(self._batch):
-                made = sampler(self._latents(len(part))).reshape(part.shape)
-                part.copy_(made.add(1).mul_(127.5).round_().clamp_(0, 255) if pixels else made)
+        batches, first = self.batches(count, seed), 0
+        dtype = torch.uint8 if self._architecture.pixels else torch.float32
+        samples = torch.empty(count, *self._architecture.shape, dtype=dtype, device="cpu")
+        for batch in batches:
+            samples[first : (first := first + len(batch))] = batch
         return samples
 
-    def _latents(self, count: int) -> Tensor:
+    def batches(self, count: int, seed: int | None = None, *, between: int | None = None) -> Iterator[Tensor]:
+        """The samples of `sample`, a batch at a time.
+
+        With `between`, each becomes a walk of that many samples from its latent to the next one's.
+        """
+        count, between = integer(1).check("count", count), (integer(2) | OFF).check("between", between)
+        seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else SEED.check("seed", seed)
+        source = torch.Generator().manual_seed(seed)
+        if between is None:
+            latents = (self._latents(min(self._batch, count - first), source) for first in range(0, count, self._batch))
+        else:
+            ends = pairwise(self._latents(1, source) for _ in range(count + 1))
+            latents = (part for start, end in ends for part in _arc(start, end, between).split(self._batch))
+        return (self._render(each, key_of(seed, f"batch {index}")) for index, each in enumerate(latents))
+
+    def export(self, path: str | PathLike[str]) -> None:
+        """Write `generator()` as a torch.export program (.pt2) or as ONNX (.onnx). Neither needs fastgman to run."""
+        export_generator(self.generator(), self.config.latent_dim, Path(path).expanduser())
+
+    def _render(self, latents: Tensor, seed: int) -> Tensor:
+        """Every batch is filled up to one size, since the libraries' rounding depends on it."""
+        sampler = self._sampler
+        with own_modes(self._device), torch.no_grad(), seeded(seed, self._device):
+            made = sampler(pad(latents, (0, 0, 0, self._batch - len(latents))).to(self._device))[: len(latents)]
+            if self._architecture.pixels:
+                made = made.add(1).mul_(127.5).round_().clamp_(0, 255).byte()
+            return made.cpu().contiguous()
+
+    def _latents(self, count: int, source: torch.Generator | None = None) -> Tensor:
         """Drawn on the CPU, so that a seed means the same latents on every device."""
-        return (2 * torch.rand(count, self.config.latent_dim, dtype=torch.float32, device="cpu") - 1).to(self._device)
+        return 2 * torch.rand(count, self.config.latent_dim, generator=source, dtype=torch.float32, device="cpu") - 1
 
     def _network(self, name: str) -> nn.Module:
         if isinstance(getattr(self._architecture, name), Absent):
@@ -93,10 +124,16 @@ class Run:
             for seen in range(_CALIBRATION_LATENTS // self._batch):
                 for norm in momenta:
                     norm.momentum = 1 / (seen + 1)  # a plain mean over the batches
-                generator.train()(self._latents(self._batch))
+                generator.train()(self._latents(self._batch).to(self._device))
         for norm, momentum in momenta.items():
             norm.momentum = momentum
         generator.eval()
+
+
+def _arc(start: Tensor, end: Tensor, count: int) -> Tensor:
+    """[count, latent_dim]. On a straight line the middle would be 30% shorter than any latent that training draws."""
+    angles = torch.linspace(0, torch.pi / 2, count, device="cpu")[:, None]
+    return angles.cos() * start + angles.sin() * end
 
 
 def _plain(module: nn.Module) -> nn.Module:

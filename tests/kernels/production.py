@@ -8,6 +8,7 @@ from bench.workloads import WORKLOADS, images_for
 from fastgman.config import MEANS
 from fastgman.engine.plan import KERNELS, load_kernel
 from fastgman.engine.step import Engine
+from fastgman.feeds import Resident
 from fastgman.ops import Ops
 from fastgman.state import initial_state
 from tests.support.common import small_architecture
@@ -23,7 +24,8 @@ def launch_all():
     # Triton compiles a size of 1 as a constant, so a lone discriminator on one image is a case of its own.
     lone = small_architecture(discriminators=1, batch_size=1, epsilon=0, objective="nonsaturating")
     for architecture, dtype in ((WORKLOADS["mnist"], torch.bfloat16), (lone, torch.float32)):
-        Engine(architecture, images_for(architecture, 1), initial_state(architecture), dtype, ops).step()
+        feed = Resident(images_for(architecture, 1), architecture.config, ops)
+        Engine(architecture, feed, initial_state(architecture), dtype, ops).step()
 
     lam = torch.ones((), requires_grad=True)
     for kind, count, dtype in zip(

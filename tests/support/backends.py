@@ -10,6 +10,8 @@ from fastgman import devices
 from fastgman.devices import own_modes
 from fastgman.engine import graph
 from fastgman.engine.step import Engine
+from fastgman.feeds import Resident
+from fastgman.game import Stats
 from fastgman.ops import Ops
 from fastgman.reference import Reference
 from fastgman.state import ADAM_MEAN, initial_state
@@ -22,31 +24,39 @@ BACKENDS = {"reference": Reference, "engine": lambda *args: Engine(*args, Ops())
 
 def after_one_step(backend, architecture, state, dtype=torch.float64):
     with own_modes(DEVICE):
-        run = BACKENDS[backend](architecture, data_for(architecture, DEVICE), state, dtype)
+        run = BACKENDS[backend](architecture, feed_of(architecture, DEVICE), state, dtype)
         run.step()
     return run
 
 
-def data_for(architecture, device):
-    if not architecture.pixels:
-        return torch.randn(23, *architecture.shape, generator=seeded()).to(device)
-    return noise_images(23, architecture.channels, architecture.side).to(device)
+def stats_of(backend):
+    return Stats.unpacked(backend.stats())
+
+
+def feed_of(architecture, device, ops=None):
+    pixels = architecture.pixels
+    data = (
+        noise_images(23, *architecture.shape[:2])
+        if pixels
+        else torch.randn(23, *architecture.shape, generator=seeded())
+    )
+    return Resident(data.to(device), architecture.config, ops or Ops())
 
 
 def check_parity(architecture, ops, dtype, steps=3):
     """The stats, every gradient and every change of state equal those of the reference in float64."""
-    data, start = data_for(architecture, DEVICE), initial_state(architecture)
+    start = initial_state(architecture)
     exact = dtype == torch.float64
     with own_modes(DEVICE):
         reference, engine = (
-            Reference(architecture, data, start, torch.float64),
-            Engine(architecture, data, start, dtype, ops),
+            Reference(architecture, feed_of(architecture, DEVICE), start, torch.float64),
+            Engine(architecture, feed_of(architecture, DEVICE, ops), start, dtype, ops),
         )
         for step in range(steps):
             for backend in (reference, engine):
                 with devices.seeded(step, DEVICE):  # for users' modules
                     backend.step()
-            for name, got, wanted in zip(engine.stats()._fields, engine.stats(), reference.stats(), strict=True):
+            for name, got, wanted in zip(Stats._fields, stats_of(engine), stats_of(reference), strict=True):
                 assert_near(got, wanted, 1e-9 if exact else 1e-3, name)
             if step == 0:  # Adam's first mean is a multiple of the gradient
                 got, wanted = engine.state(), reference.state()
@@ -64,7 +74,7 @@ def check_parity(architecture, ops, dtype, steps=3):
 
 def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
     """Replays of one captured step equal real steps, bit for bit. A CPU replays a recording."""
-    data, start = data_for(architecture, device), initial_state(architecture)
+    data, start = feed_of(architecture, device, ops), initial_state(architecture)
 
     def run(mode):
         with mode, own_modes(device):
@@ -72,7 +82,7 @@ def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
             for step in range(steps):
                 with devices.seeded(step, device):
                     engine.step()
-                stats |= {f"{name} of step {step}": tensor for name, tensor in engine.stats()._asdict().items()}
+                stats[f"the stats of step {step}"] = engine.stats()
         return engine.state() | stats
 
     real = run(mock.patch.object(graph, "can_capture", return_value=False))
@@ -84,4 +94,4 @@ def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
 def check_replay_safety(architecture, engine_class=Engine):
     check_replay(architecture, Ops(), devices.CPU, engine_class)
     # With no values at all, nothing in the step can depend on one or bring one to the host.
-    engine_class(architecture, data_for(architecture, "meta"), initial_state(architecture), torch.float32, Ops()).step()
+    engine_class(architecture, feed_of(architecture, "meta"), initial_state(architecture), torch.float32, Ops()).step()

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fastgman import load_images
-from fastgman.data.files import DIGITS
+from fastgman.data.sources import DIGITS
 
 
 def assert_looks_like_digits(samples):

@@ -1,0 +1,112 @@
+"""Images that come one at a time: a first pass looks them over, and a second decodes them."""
+
+import os
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from tqdm import tqdm
+
+from ..errors import DataError
+from . import pictures
+from .arrays import as_bytes, channels_first, value_range
+from .sources import Item
+
+Result = TypeVar("Result")
+
+_IN_FLIGHT, _MOST_THREADS = 128, 16
+_NAMED_SKIPS = 10
+
+
+class Facts(NamedTuple):
+    channels: int
+    height: int
+    width: int
+    extremes: np.ndarray | None = None  # an array's least and greatest value
+
+
+class ItemReader:
+    def __init__(self, items: Iterable[tuple[str, Item]], skip_bad: bool, progress: bool) -> None:
+        self._items, self._skip_bad, self._progress = items, skip_bad, progress
+        self._bad: dict[str, str] = {}  # why each skipped item was skipped
+        self.facts = list(self._each(_facts_of, "checking", len(items) if isinstance(items, list) else None))
+        extremes = [facts.extremes for facts in self.facts if facts.extremes is not None]
+        self.value_range = value_range(np.stack(extremes)) if extremes else (0, 255)
+
+    def decode_into(self, out: np.ndarray, pads: bool) -> int:
+        """Fill uint8 [n, C, S, S], and return how many images there were: decoding can find more bad ones."""
+
+        def decoded(item: Item) -> np.ndarray:
+            if isinstance(item, np.ndarray):
+                item = pictures.from_pixels(as_bytes(channels_first(item[None])[0], *self.value_range))
+            if isinstance(item, Image.Image):
+                return pictures.to_pixels(item, out.shape[1], out.shape[2], pads)
+            with item() as file:
+                return pictures.to_pixels(pictures.opened(file), out.shape[1], out.shape[2], pads)
+
+        count, bad_before = 0, len(self._bad)
+        for count, pixels in enumerate(self._each(decoded, "decoding", len(out)), 1):
+            out[min(count, len(out)) - 1] = pixels
+        if count + len(self._bad) - bad_before != len(out):
+            raise DataError(f"it gave {len(out):,} items the first time and {count:,} the second")
+        if self._bad:
+            warnings.warn(f"skipped {len(self._bad):,} bad images: {self._skips()}", stacklevel=2)
+        return count
+
+    def _each(self, work: Callable[[Item], Result], label: str, total: int | None) -> Iterator[Result]:
+        """Results in order, from a pool of threads: Pillow lets go of the interpreter while it decodes."""
+
+        def attempt(named: tuple[str, Item]) -> tuple[str, Result | Exception]:
+            try:
+                return named[0], work(named[1])
+            except Exception as error:  # decoders raise errors of many types
+                return named[0], error
+
+        source, any_good = iter(self._items), False
+        wanted = (named for named in source if named[0] not in self._bad)
+        with (
+            ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool,
+            tqdm(desc=label, total=total, unit="image", delay=1, leave=False, disable=not self._progress) as bar,
+            closing(source) if isinstance(source, Generator) else nullcontext(),
+        ):
+            while chunk := list(islice(wanted, _IN_FLIGHT)):
+                for name, result in pool.map(attempt, chunk):
+                    if isinstance(result, Exception):
+                        self._reject(name, result)
+                    else:
+                        any_good = True
+                        yield result
+                bar.update(len(chunk))
+        if not any_good:
+            raise DataError(f"it holds no images that can be read{': ' * bool(self._bad)}{self._skips()}")
+
+    def _reject(self, name: str, error: Exception) -> None:
+        why = "it is damaged, or in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
+        if not self._skip_bad:
+            raise DataError(f"{name}: {why}. To leave bad images out, use skip_bad (--skip-bad)") from error
+        self._bad[name] = str(why)
+
+    def _skips(self) -> str:
+        listed = [f"{name} ({why})" for name, why in islice(self._bad.items(), _NAMED_SKIPS)]
+        return ", ".join(listed + ["…"] * (len(self._bad) > _NAMED_SKIPS))
+
+
+def _facts_of(item: Item) -> Facts:
+    if isinstance(item, np.ndarray):
+        _, channels, height, width = channels_first(item[None]).shape
+        if item.dtype.kind == "f" and not np.isfinite(item).all():
+            raise DataError("it holds NaN or infinity")
+        return Facts(channels, height, width, np.array([item.min(), item.max()]))
+    if isinstance(item, Image.Image):
+        return Facts(pictures.channels_of(item), item.height, item.width)
+    with item() as file:
+        image = pictures.opened(file)
+        if image.format == "PNG":  # its checksums, which decoding does not read
+            image.verify()
+            image = pictures.opened(file)
+        return Facts(pictures.channels_of(image), image.height, image.width)

@@ -1,0 +1,14 @@
+"""Sizes past which data are refused before anything is unpacked."""
+
+from ..errors import DataError
+from ..memory import host_bytes
+
+MOST_PIXELS = 80_000_000  # in one image
+LARGEST_ZIPPED_IMAGE = 2**29  # bytes, unpacked
+
+
+def check_fits_memory(size: int, what: str, remedy: str = "save the images as an uncompressed .npy file") -> None:
+    if size > (limit := host_bytes()):
+        raise DataError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and this machine has {limit / 2**30:,.1f}; {remedy}"
+        )

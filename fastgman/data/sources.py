@@ -1,0 +1,98 @@
+"""Telling what kind of thing the user has handed in."""
+
+import pickle
+import struct
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from ..errors import DataError
+from . import array_files, image_files
+from .datasets import Items, as_numpy, is_dataset
+from .downloads import NAMED, downloaded
+
+Source = str | PathLike[str] | np.ndarray | Tensor | Dataset | None
+Item = image_files.Opener | Image.Image | np.ndarray
+Contents = np.ndarray | Iterable[tuple[str, Item]]  # one array, or named items that can be gone through twice
+
+DIGITS = Path(__file__).with_name("digits.npz")  # 5,000 MNIST digits; digits.txt has their credit and terms
+
+Result = TypeVar("Result")
+
+
+def name_of(source: Source) -> str:
+    return "the demo digits" if source is None else str(source) if isinstance(source, str | PathLike) else "the data"
+
+
+@contextmanager
+def contents_of(source: Any) -> Iterator[Contents]:
+    """Any DataError in the block gets the source's name in front."""
+    try:
+        with ExitStack() as stack:
+            if source is None or isinstance(source, str | PathLike):
+                yield _at(_path_of(source), stack)
+            elif isinstance(source, np.ndarray | Tensor):
+                yield as_numpy(source) if isinstance(source, Tensor) else source
+            elif is_dataset(source):
+                yield Items(source)
+            else:
+                raise DataError(
+                    f"images come as a path, an array, a tensor or a Dataset, not as {type(source).__name__}"
+                )
+    except DataError as error:
+        raise DataError(f"{name_of(source)}: {error}") from error.__cause__
+
+
+def _path_of(source: str | PathLike[str] | None) -> Path:
+    path = DIGITS if source is None else Path(source).expanduser()
+    if path.exists():
+        return path
+    if isinstance(source, str) and source in NAMED:
+        return downloaded(source)
+    raise DataError(f"there is no such file or folder, and it is none of the names {', '.join(NAMED)}")
+
+
+def _at(path: Path, stack: ExitStack) -> Contents:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        if idx := array_files.find_idx(path):
+            return _read(array_files.read_idx, idx)
+        if batches := array_files.find_cifar(path):
+            return np.concatenate([_read(array_files.read_cifar_batch, batch) for batch in batches])
+        files = _read(image_files.in_folder, path)
+    elif suffix == ".zip":
+        files = image_files.in_zip(stack.enter_context(_read(ZipFile, path)))
+    elif suffix in image_files.SUFFIXES:
+        files = [(path.name, lambda: path.open("rb"))]
+    else:
+        return _read(array_files.read_numpy if suffix in (".npy", ".npz") else array_files.read_idx, path)
+    if not files:
+        raise DataError(f"it holds no images; give {array_files.FORMATS}")
+    return files
+
+
+def _read(reader: Callable[[Path], Result], path: Path) -> Result:
+    try:
+        return reader(path)
+    except DataError:
+        raise
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        MemoryError,
+        struct.error,
+        zlib.error,
+        BadZipFile,
+        pickle.PickleError,
+    ) as error:
+        raise DataError(f"{path.name} cannot be read: {error}") from error

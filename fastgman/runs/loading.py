@@ -1,0 +1,43 @@
+"""Opening a saved run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..devices import choose_device
+from ..errors import RunError
+from ..own_modules import private_copies
+from .checkpoint import misfit, read_checkpoint
+from .folder import CHECKPOINT
+from .run import Run
+
+
+def load(
+    path: str | PathLike[str],
+    *,
+    generator: nn.Module | None = None,
+    discriminators: Iterable[nn.Module] | None = None,
+    device: str | torch.device | None = None,
+) -> Run:
+    """Open a run from its folder or its checkpoint file. It samples on `device`: by default CUDA when present.
+
+    A checkpoint holds no code, so a run's own networks are handed in again. Copies of them get the saved weights.
+    """
+    path = Path(path).expanduser()
+    file = path / CHECKPOINT if path.is_dir() else path
+    if not file.exists():
+        raise RunError(f"there is no run at {path}: {file} does not exist")
+    architecture, _, state = read_checkpoint(file)
+    copies = zip(("generator", "discriminators"), private_copies(generator, discriminators), strict=True)
+    given: dict[str, Any] = {name: network for name, network in copies if network is not None}
+    for name in given.keys() - architecture.own_networks.keys():
+        raise RunError(f"{path} was trained with the built-in {name}; open it without {name}=")
+    architecture = replace(architecture, **given)
+    if given and (difference := misfit(state, architecture)):
+        raise RunError(f"{path} was trained with other networks: {difference}")
+    return Run(architecture, state, choose_device(device))

@@ -1,0 +1,166 @@
+"""Folders and zips of images, as people really save them."""
+
+import io
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fastgman import DataError, load_images
+from fastgman.data import image_files
+from tests.support.common import noise_images, small_trainer
+
+COLOUR = noise_images(1, 3, 16)[0].permute(1, 2, 0).numpy()
+GREY = COLOUR[..., 0]
+
+
+def save(path, image, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(path, **options)
+
+
+def loaded(source, **options):
+    return load_images(source, **options).permute(0, 2, 3, 1).numpy()
+
+
+def grey_palette():
+    image = Image.fromarray(255 - GREY)
+    image.putpalette(np.repeat(np.arange(255, -1, -1, dtype=np.uint8), 3).tobytes())
+    return image
+
+
+GREY_FORMS = {
+    "a.png": GREY,
+    "b.png": grey_palette(),
+    "c.png": GREY.astype(np.uint16) * 257,
+    "d.tif": Image.frombytes("I;16B", (16, 16), (GREY.astype(np.uint16) * 257).astype(">u2").tobytes()),
+    "e.pgm": GREY.astype(np.int32) * 257,
+    "f.tiff": (GREY / 255).astype(np.float32),
+    "g.png": np.dstack([GREY, np.full_like(GREY, 255)]),
+    "h.gif": GREY,
+}
+
+
+def test_every_grey_form_gives_the_same_single_channel(tmp_path):
+    for name, image in GREY_FORMS.items():
+        save(tmp_path / name, image)
+    assert np.array_equal(loaded(tmp_path), np.broadcast_to(GREY[..., None], (len(GREY_FORMS), 16, 16, 1)))
+
+
+def test_mixed_forms_give_the_same_images_as_clean_copies(tmp_path):
+    palette = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16))
+    palette.putpalette(COLOUR.tobytes())
+    forms = {
+        "1.BMP": COLOUR,
+        "2.png": palette,
+        "3.tif": Image.fromarray(COLOUR).convert("CMYK"),
+        "4.png": np.dstack([COLOUR, np.full_like(GREY, 255)]),
+        "5.png": GREY.astype(np.uint16) * 257,
+    }
+    for name, image in forms.items():
+        save(tmp_path / name, image)
+    assert np.array_equal(loaded(tmp_path), [COLOUR] * 4 + [np.dstack([GREY] * 3)])
+
+
+def test_what_is_transparent_is_white_unless_alpha_is_kept(tmp_path):
+    alpha = np.resize(np.array([0, 255], np.uint8), (16, 16))
+    save(tmp_path / "a.png", np.dstack([COLOUR, alpha]))
+    save(tmp_path / "b.png", np.where(alpha, 300, 7).astype(np.uint16), transparency=7)
+    save(tmp_path / "c.png", Image.fromarray(alpha // 255).convert("P"), transparency=0)
+    assert np.array_equal(
+        loaded(tmp_path), [np.where(alpha[..., None], x, 255) for x in (COLOUR, COLOUR * 0 + 1, COLOUR * 0 + 1)]
+    )
+    assert np.array_equal(loaded(tmp_path, channels=4)[0], np.dstack([COLOUR, alpha]))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+def test_exif_rotation_is_obeyed(tmp_path, suffix):
+    upright = noise_images(1, 3, 24)[0, :, :16].permute(1, 2, 0).numpy()
+    for orientation, stored in {
+        1: upright,
+        2: upright[:, ::-1],
+        3: np.rot90(upright, 2),
+        6: np.rot90(upright),
+        8: np.rot90(upright, -1),
+    }.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        save(tmp_path / f"{orientation}.{suffix}", stored, exif=exif, lossless=True)
+    assert np.array_equal(loaded(tmp_path), [upright[:, 4:20]] * 5)
+
+
+def test_a_tree_and_its_zip_load_in_sorted_order_past_stray_files(tmp_path):
+    tree, names = tmp_path / "mes photos", ["A.PNG", "a b/1.png", "a b/2.Png", "z.png", "été/1.png"]
+    for shade, name in reversed(list(enumerate(names))):
+        save(tree / name, np.full((16, 16), shade, np.uint8))
+    for stray in (".DS_Store", "._z.png", "__MACOSX/z.png", ".ipynb_checkpoints/z.png", "list.txt", "Thumbs.db"):
+        (tree / stray).parent.mkdir(exist_ok=True)
+        (tree / stray).write_bytes(b"junk")
+    archive = shutil.make_archive(str(tmp_path / "photos"), "zip", tmp_path, "mes photos")
+    (tree / "été" / "loop").symlink_to(tree)
+    for source in (tree, archive):
+        assert loaded(source)[:, 0, 0, 0].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_files_and_arrays_are_fitted_alike(tmp_path):
+    for shape in ((2, 28, 28), (2, 218, 178, 3)):
+        array = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        for index, image in enumerate(array):
+            save(tmp_path / str(len(shape)) / f"{index}.png", image)
+        assert torch.equal(load_images(tmp_path / str(len(shape))), load_images(array))
+
+
+def test_one_small_image_does_not_shrink_the_set(tmp_path):
+    for index, side in enumerate((8, 100, 300)):
+        save(tmp_path / f"{index}.jpg", Image.new("RGB", (side, side + 9)))
+    assert load_images(tmp_path).shape == (3, 3, 64, 64)
+
+
+def test_a_run_saved_among_its_images_still_resumes(tmp_path):
+    save(tmp_path / "a.png", COLOUR)
+    small_trainer(tmp_path / "run", data=tmp_path).fit(1)
+    assert small_trainer(tmp_path / "run", data=tmp_path).steps == 1
+
+
+def encoded(kind):
+    file = io.BytesIO()
+    Image.fromarray(np.tile(COLOUR, (4, 4, 1))).save(file, kind)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [
+        ("b.jpg", encoded("JPEG")[:-300], "truncated"),
+        ("b.png", encoded("PNG")[:-300], "(?i:truncated)"),
+        ("b.png", encoded("PNG")[:-18] + b"\0\0" + encoded("PNG")[-16:], "checksum"),
+        ("b.jpg", b"", "damaged"),
+        ("b.HEIC", b"\0\0\0\x18ftypheic", "no format that Pillow knows"),
+        ("b.pgm", b"P5 9000 9000 255 ", "9000×9000 pixels, and the limit is 80,000,000"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_file_stops_the_load_by_name_unless_it_is_skipped(tmp_path, name, contents, cause):
+    save(tmp_path / "a.png", COLOUR)
+    save(tmp_path / "c.png", COLOUR[::-1])
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(DataError, match=f"{name}: .*{cause}.*skip_bad"):
+        load_images(tmp_path)
+    with pytest.warns(UserWarning, match=f"skipped 1 bad images: {name}"):
+        assert np.array_equal(loaded(tmp_path, skip_bad=True), [COLOUR, COLOUR[::-1]])
+
+
+def test_a_bad_zip_is_refused(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "big.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.png", bytes(5000))
+    monkeypatch.setattr(image_files, "LARGEST_ZIPPED_IMAGE", 4999)
+    with pytest.raises(DataError, match=r"a\.png: it unpacks to 5,000 bytes"):
+        load_images(tmp_path / "big.zip")
+    with pytest.raises(DataError, match="no images that can be read"):
+        load_images(tmp_path / "big.zip", skip_bad=True)
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "big.zip").read_bytes()[:-30])
+    with pytest.raises(DataError, match=r"cut\.zip cannot be read"):
+        load_images(tmp_path / "cut.zip")
