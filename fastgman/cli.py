@@ -15,6 +15,7 @@ from .config import BACKENDS, Config
 from .errors import FastgmanError
 from .presets import PRESETS
 from .rules import OFF, integer
+from .run_files import GRIDS, PICTURE
 from .version import __version__
 
 _WORDS = {"none": None, "true": True, "false": False}
@@ -42,11 +43,10 @@ def _train(args: argparse.Namespace) -> None:
     integer(0).check("steps", args.steps)
     (integer(1) | OFF).check("keep_every", args.keep_every)
     out = args.out or Path(
-        "runs", (Path(args.data).resolve().name.partition(".")[0] or "data") if args.data else "digits"
+        "runs", (Path(args.data).resolve().name.partition(".")[0] or "data") if args.data is not None else "digits"
     )
 
     from .data.images import load_images
-    from .runs.folder import PICTURE
     from .trainer import Trainer
 
     data = args.data
@@ -61,12 +61,13 @@ def _sample(args: argparse.Namespace) -> None:
     from .runs.loading import load
     from .runs.sample_files import write_samples
 
-    run, frames = load(args.run, device=args.device), args.interpolate
+    frames = (integer(2) | OFF).check("--interpolate", args.interpolate)
+    run = load(args.run, device=args.device)
     count = (8 if frames else 64) if args.count is None else args.count
     batches = run.batches(count, args.seed, between=frames)
     name = f"step-{run.steps:07d}-seed-{args.seed}-count-{count}{f'-between-{frames}' if frames else ''}.png"
     total = count * (frames or 1)
-    where = write_samples(batches, total, args.out or _folder_of(args.run) / "samples" / name, frames)
+    where = write_samples(batches, total, args.out or str(_folder_of(args.run) / GRIDS / name), frames)
     print(f"{total:,} samples are in {where}")
 
 
@@ -128,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     sample = commands.add_parser("sample", help="draw samples from a run", allow_abbrev=False)
     sample.set_defaults(command=_sample)
     sample.add_argument(
-        "--out", type=Path, metavar="PATH",
+        "--out", metavar="PATH",
         help="a .png for a grid, a .npy for an array, or a folder for single pictures (default: a grid in RUN/samples)",
     )  # fmt: skip
     sample.add_argument("--count", type=int, metavar="N", help="how many samples (default: 64) or walks (default: 8)")

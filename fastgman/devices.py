@@ -2,7 +2,8 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,24 @@ from .errors import SettingError
 
 CPU = torch.device("cpu")
 
+
+class _Matmul:
+    precision = property(
+        lambda _: torch.get_float32_matmul_precision(), lambda _, to: torch.set_float32_matmul_precision(to)
+    )
+
+
 # fp32 means no TF32, and a rerun picks the same algorithms.
+# torch has two interfaces to TF32. The older ones come first, so that a module which reads them finds both agreeing.
 _EXACT: tuple[tuple[Any, str, Any], ...] = (
     (torch.backends.cudnn, "deterministic", True),
     (torch.backends.cudnn, "benchmark", False),
-    (torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
-    (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
-    (torch.backends.mkldnn.matmul, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+    (torch.backends.cudnn, "allow_tf32", False),
+    (_Matmul(), "precision", "highest"),
+    *(
+        (attrgetter(name)(torch.backends), "fp32_precision", "ieee")
+        for name in ("cudnn.conv", "cudnn.rnn", "cuda.matmul", "mkldnn.matmul")
+    ),
 )
 
 
@@ -68,9 +80,10 @@ def own_modes(device: torch.device) -> Iterator[None]:
     """Compute the same way whatever modes the caller has set, and put those back afterwards."""
     with ExitStack() as stack:
         for owner, name, value in _EXACT:
-            if (before := getattr(owner, name)) != value:
-                stack.callback(setattr, owner, name, before)
-                setattr(owner, name, value)
+            with suppress(RuntimeError):  # an older interface cannot be read once the caller has used the newer
+                if (before := getattr(owner, name)) != value:
+                    stack.callback(setattr, owner, name, before)
+                    setattr(owner, name, value)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))

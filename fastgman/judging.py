@@ -1,9 +1,11 @@
 """Discriminators under autograd, penalties included: right for any module, at the cost of a double backward pass."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .config import Config
 from .formulas import widen
@@ -25,7 +27,11 @@ def judge(
             x = images[i % config.batches]
             if block in penalised and not x.requires_grad:
                 x = x.detach().requires_grad_()
-            logits.append(widen(forward(i, block, _in_standard_layout(x)).reshape(size)))
+            # A copy, in case the module works in place, and with the strides that its view() calls expect.
+            own = x.clone(memory_format=torch.contiguous_format)
+            # The fused attention kernels have no second derivative.
+            with sdpa_kernel(SDPBackend.MATH) if block in penalised else nullcontext():
+                logits.append(widen(forward(i, block, own).reshape(size)))
             if block in penalised:
                 gradients += torch.autograd.grad(logits[-1].sum(), x, create_graph=True, materialize_grads=True)
     real, fake, *_ = torch.stack(logits).view(config.discriminators, len(blocks), size).unbind(1)
@@ -33,8 +39,3 @@ def judge(
         return real, fake, real.new_zeros(config.discriminators)
     squares = torch.stack(gradients).reshape(config.discriminators, len(penalised), size, -1).square().sum(-1)
     return real, fake, penalties_of(config, squares)
-
-
-def _in_standard_layout(x: Tensor) -> Tensor:
-    """One channel stored last counts as contiguous, yet makes convolutions answer in a layout that breaks view()."""
-    return x.contiguous().view(-1).view(x.shape)

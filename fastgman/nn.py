@@ -14,8 +14,11 @@ from .data.samples import BUILT_IN_SHAPES, is_built_in_shape
 from .engine.stack_module import StackModule
 from .errors import SettingError
 from .networks import built_in_discriminators, discriminator
+from .rules import check_names
 
 __all__ = ["DiscriminatorBank"]
+
+_SETTINGS = ("discriminators", "width", "diverse", "dropout", "slope", "init")
 
 
 class DiscriminatorBank(torch.nn.Module):
@@ -34,6 +37,7 @@ class DiscriminatorBank(torch.nn.Module):
         super().__init__()
         if not isinstance(image_shape, Sequence) or not is_built_in_shape(tuple(image_shape)):
             raise SettingError(f"image_shape must be {BUILT_IN_SHAPES}; got {image_shape!r}")
+        check_names("setting", settings, _SETTINGS)
         self._adopt(built_in_discriminators(Architecture(replace(config or Config(), **settings), tuple(image_shape))))
 
     @classmethod

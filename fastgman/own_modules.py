@@ -18,7 +18,7 @@ _RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select")
 def private_copies(
     generator: nn.Module | None, discriminators: Iterable[nn.Module] | None
 ) -> tuple[nn.Module | None, nn.ModuleList | None]:
-    """Float32 copies on the CPU, in training mode."""
+    """Float32 copies on the CPU."""
     members = None if discriminators is None else _as_list(discriminators)
     if generator is not None and not isinstance(generator, nn.Module):
         raise SettingError(f"generator must be a torch.nn.Module; got {type(generator).__name__}")
@@ -30,9 +30,15 @@ def private_copies(
         if module is not None and any(map(nn.parameter.is_lazy, module.parameters())):
             raise SettingError(f"{name} has lazy layers with no shape yet; run a batch through it first")
     return (
-        None if generator is None else copy_of(generator).cpu().float().train(),
-        None if members is None else copy_of(members).cpu().float().train(),
+        None if generator is None else _for_training(copy_of(generator)),
+        None if members is None else nn.ModuleList(map(_for_training, copy_of(members))),
     )
+
+
+def _for_training(module: nn.Module) -> nn.Module:
+    """A module that is already training keeps its parts' modes, such as that of a frozen batch norm."""
+    plain = getattr(module, "_orig_mod", module).cpu().float()  # a compiled one takes no second backward pass
+    return plain if plain.training else plain.train()
 
 
 def _as_list(discriminators: Iterable[nn.Module]) -> nn.ModuleList:

@@ -48,7 +48,7 @@ class Reference:
             update = self._steps_done * config.critic_steps + turn
             x = draws.real(update) if real is None else real[turn]
             z = draws.latents(update) if latents is None else latents[turn]
-            fake = self._players.generator(z.to(self._raw_lam)).unflatten(0, (config.batches, -1))
+            fake = self._players.generator(z.to(self._raw_lam, copy=True)).unflatten(0, (config.batches, -1))
 
             # Each discriminator ascends its own V_i less its penalty.
             r, f, penalties = self._judge(draws.critic_pass(update, x, fake))

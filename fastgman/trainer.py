@@ -162,6 +162,8 @@ class Trainer:
         with deferred_stop() as stops, held, own_modes(self.device), explaining_exhaustion(self.config):
             yield stops
             self._recorder.save()
+            if stops and self._folder and self._progress:
+                print(f"stopped at step {self._steps:,}, and saved in {self._folder.path}", file=sys.stderr)
 
     def _advance(self, real: Tensor | None = None, latents: Tensor | None = None) -> Tensor:
         self._feed.prepare(self._steps)

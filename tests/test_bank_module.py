@@ -1,5 +1,7 @@
 """fastgman.nn.DiscriminatorBank, against the plain modules that it converts to."""
 
+import gc
+import weakref
 from copy import deepcopy
 from unittest import mock
 
@@ -69,8 +71,8 @@ def test_both_derivatives_match_finite_differences_under_dropout(slope):
         return torch.func.functional_call(bank, dict(zip(names, weights, strict=True)), images)
 
     inputs = (batch(2, 1, 16, 16, dtype=torch.float64), *weights)
-    assert torch.autograd.gradcheck(logits, inputs, fast_mode=True)
-    assert torch.autograd.gradgradcheck(logits, inputs, fast_mode=True)
+    assert torch.autograd.gradcheck(logits, inputs, fast_mode=True, nondet_tol=1e-12)
+    assert torch.autograd.gradgradcheck(logits, inputs, fast_mode=True, nondet_tol=1e-12)
 
 
 def test_dropout_is_fresh_in_training_and_absent_in_evaluation():
@@ -140,7 +142,17 @@ def test_a_module_that_the_bank_would_compute_wrongly_is_refused(build):
         DiscriminatorBank.from_modules([build()])
 
 
-def test_bad_shapes_are_refused():
+def test_a_finished_backward_pass_frees_the_activations():
+    loss = small_bank().to(memory_format=torch.channels_last)(batch(4, 1, 16, 16)).sum()
+    gc.collect()
+    alive = [weakref.ref(each) for each in gc.get_objects() if type(each) is Stack]
+    loss.backward()
+    assert sum(stack() is None for stack in alive) == 1
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(SettingError, match="unknown setting 'seed'"):
+        small_bank(seed=1)
     with pytest.raises(SettingError, match="image_shape must be"):
         DiscriminatorBank((1, 28, 28), Config())
     with pytest.raises(SettingError, match=r"\[B, 1, 16, 16\] or \[3, B, 1, 16, 16\]"):

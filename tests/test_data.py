@@ -49,6 +49,7 @@ def test_the_demo_digits_are_padded_with_black():
         lambda x: np.asfortranarray(x.numpy()).astype(">i2"),
         lambda x: x.flip(0).numpy()[::-1],
         lambda x: x.long(),
+        lambda x: x.numpy().astype(np.uint16) * 257,
         lambda x: x.double(),
         lambda x: x.bfloat16(),
         lambda x: (x / 255).half(),
@@ -119,6 +120,10 @@ def test_resizing_crops_the_centre_and_does_not_alias():
         (np.linspace(0, 1.2, 1024).reshape(1, 32, 32), r"span \[0, 1.2\]"),
         (np.stack([np.zeros((32, 32)), np.full((32, 32), np.nan)]), "image 1 holds NaN"),
         (np.full((5, 32, 32), "a"), "must be numbers"),
+        (np.zeros((28, 28, 500)), r"could be \[H, W, n\]"),
+        (np.full((5, 32, 32), 4095, np.uint16), r"span \[4095"),
+        ([GREY[0] / 255, GREY[1]], "mix float32 and uint8"),
+        ("", "no such file"),
         ({"images": 1}, "not as dict"),
     ],
 )
@@ -135,7 +140,14 @@ def test_a_bad_file_is_refused_by_name(tmp_path):
     np.savez(tmp_path / "two.npz", first=GREY, second=GREY)
     for name in ("a", "b"):
         write(tmp_path / "sets" / f"{name}-train-images-idx3-ubyte", whole)
+    write(tmp_path / "tests" / "t10k-images-idx3-ubyte", whole)
+    write(tmp_path / "gap" / "data_batch_2.bin", bytes(3073))
+    write(tmp_path / "void" / "data_batch_1.bin", b"")
     faults = {
+        tmp_path / "tests": "only test images",
+        tmp_path / "gap": "data_batch_1 is missing",
+        tmp_path / "void": "data_batch_1 is missing or empty",
+        write(tmp_path / "header.npy", b"\x93NUMPY\x01\x00\x04\x00{'a\n"): "cannot be read",
         tmp_path / "missing": "no such file",
         tmp_path / "empty": "holds no images",
         tmp_path / "sets": "several sets",
@@ -264,6 +276,8 @@ def test_random_transforms_give_the_same_images_each_time_and_a_failing_item_is_
         with pytest.raises(DataError, match=message):
             load_images(dataset)
     assert torch.equal(torch.get_rng_state(), before)
+    with pytest.warns(UserWarning, match="skipped 1 bad images: item 6"):
+        assert torch.equal(load_images(Augmented(7), skip_bad=True), load_images(Augmented(6)))
 
 
 def test_a_named_set_comes_from_torchvision_into_the_cache(tmp_path, monkeypatch):
@@ -278,6 +292,7 @@ def test_a_named_set_comes_from_torchvision_into_the_cache(tmp_path, monkeypatch
     monkeypatch.setitem(
         sys.modules, "torchvision", SimpleNamespace(datasets=SimpleNamespace(FashionMNIST=fashion, MNIST=offline))
     )
+    small_trainer("fashion-mnist", data="fashion-mnist").fit(1)  # a run of that name does not hide the set
     assert torch.equal(load_images("fashion-mnist"), GREY)
     with pytest.raises(DataError, match=r"mnist: it cannot be downloaded.*no route"):
         load_images("mnist")

@@ -41,6 +41,7 @@ GREY_FORMS = {
     "f.tiff": (GREY / 255).astype(np.float32),
     "g.png": np.dstack([GREY, np.full_like(GREY, 255)]),
     "h.gif": GREY,
+    "i.tif": GREY.astype(np.int32),
 }
 
 
@@ -119,15 +120,18 @@ def test_one_small_image_does_not_shrink_the_set(tmp_path):
     assert load_images(tmp_path).shape == (3, 3, 64, 64)
 
 
-def test_a_run_saved_among_its_images_still_resumes(tmp_path):
-    save(tmp_path / "a.png", COLOUR)
-    small_trainer(tmp_path / "run", data=tmp_path).fit(1)
-    assert small_trainer(tmp_path / "run", data=tmp_path).steps == 1
+@pytest.mark.parametrize("place", ["run", "."])
+def test_a_run_saved_among_its_images_is_not_taken_for_them(tmp_path, place):
+    photos = tmp_path / "photos"
+    save(photos / "a.png", COLOUR)
+    small_trainer(photos / place, data=photos).fit(1)
+    assert small_trainer(photos / place, data=photos).steps == 1
+    assert len(load_images(shutil.make_archive(str(tmp_path / "all"), "zip", photos))) == 1
 
 
-def encoded(kind):
+def encoded(kind, **options):
     file = io.BytesIO()
-    Image.fromarray(np.tile(COLOUR, (4, 4, 1))).save(file, kind)
+    Image.fromarray(np.tile(COLOUR, (4, 4, 1))).save(file, kind, **options)
     return file.getvalue()
 
 
@@ -138,19 +142,20 @@ def encoded(kind):
         ("b.png", encoded("PNG")[:-300], "(?i:truncated)"),
         ("b.png", encoded("PNG")[:-18] + b"\0\0" + encoded("PNG")[-16:], "checksum"),
         ("b.jpg", b"", "damaged"),
+        ("b.tif", encoded("TIFF", save_all=True, append_images=[Image.fromarray(GREY)]), "a stack of pages"),
         ("b.HEIC", b"\0\0\0\x18ftypheic", "no format that Pillow knows"),
         ("b.pgm", b"P5 9000 9000 255 ", "9000×9000 pixels, and the limit is 80,000,000"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_stops_the_load_by_name_unless_it_is_skipped(tmp_path, name, contents, cause):
-    save(tmp_path / "a.png", COLOUR)
-    save(tmp_path / "c.png", COLOUR[::-1])
+    save(tmp_path / "a.png", GREY)
+    save(tmp_path / "c.png", GREY[::-1])
     (tmp_path / name).write_bytes(contents)
     with pytest.raises(DataError, match=f"{name}: .*{cause}.*skip_bad"):
         load_images(tmp_path)
     with pytest.warns(UserWarning, match=f"skipped 1 bad images: {name}"):
-        assert np.array_equal(loaded(tmp_path, skip_bad=True), [COLOUR, COLOUR[::-1]])
+        assert np.array_equal(loaded(tmp_path, skip_bad=True), np.stack([GREY, GREY[::-1]])[..., None])
 
 
 def test_a_bad_zip_is_refused(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import random
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -171,10 +172,63 @@ def test_the_generator_decides_the_shape_of_images(tmp_path, shape):
     assert (tmp_path / "samples.png").exists() == (len(shape) == 3)
 
 
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def attends(x):
+    tokens = x.view(len(x), 1, 2, 8)
+    return nn.functional.scaled_dot_product_attention(tokens, tokens, tokens).flatten(1)
+
+
+def reads_cudnn_flags(x):
+    with torch.backends.cudnn.flags(enabled=False):
+        return x
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("penalty", ["gp", "r1+r2"])
+def test_modules_may_work_in_place_attend_or_be_compiled(backend, penalty):
+    def run(scale, wrap):
+        torch.manual_seed(0)
+        generator = nn.Sequential(Apply(scale), mlp(8, 2))
+        parts = [
+            [Apply(scale), nn.Linear(2, 16), Apply(attends), Apply(reads_cudnn_flags), nn.Linear(16, 1)]
+            for _ in range(2)
+        ]
+        config, critics = (
+            replace(CONFIG, split_batch=False, penalty=penalty),
+            [wrap(nn.Sequential(*each)) for each in parts],
+        )
+        trainer, real = (
+            Trainer(POINTS, config, generator=generator, discriminators=critics, backend=backend),
+            POINTS[:4].clone(),
+        )
+        trainer.step(real)
+        assert torch.equal(real, POINTS[:4])
+        return state_of(trainer)
+
+    assert_equal_states(run(lambda x: x.mul_(3), torch.compile), run(lambda x: x * 3, lambda module: module))
+
+
+def test_a_frozen_batch_norm_stays_frozen():
+    generator = nn.Sequential(nn.BatchNorm1d(8).eval(), mlp(8, 2), nn.BatchNorm1d(2))
+    trainer = on_points(None, generator).fit(2)
+    for copy in (trainer.generator(), trainer.generator(ema=False)):
+        assert copy[0].running_var.tolist() == [1] * 8
+        assert copy[2].running_var.tolist() != [1] * 2
+
+
 class Hooked(nn.Module):
     def __init__(self, hook):
         super().__init__()
-        self.layer, self.hook, self.calls = nn.Linear(2, 1), hook, 0
+        self.layer, self.hook = nn.Linear(2, 1), hook
+        self.notes, self.source = {"run": SimpleNamespace(calls=0)}, np.random.default_rng(0)
         self.register_buffer("seen", torch.zeros(()))
 
     def forward(self, x):
@@ -182,8 +236,8 @@ class Hooked(nn.Module):
 
 
 def counts(module, x):
-    module.calls += 1
-    return 1 if module.calls < 1000 else 2  # far later than any trial run would see
+    module.notes["run"].calls += 1
+    return 1 if module.notes["run"].calls < 1000 else 2  # far later than any trial run would see
 
 
 def rebinds(module, x):
@@ -198,6 +252,7 @@ def rebinds(module, x):
         (lambda module, x: 1 + x[x > 0].sum(), "reads a tensor's values on the host"),
         (lambda module, x: torch.tensor([2.0], device=x.device), "makes a tensor from Python values"),
         (lambda module, x: 1 + (random.random() > 2), "draws from Python's or NumPy's generator"),
+        (lambda module, x: 1 + (module.source.random() > 2), "keeps a changing value in Python"),
         (counts, "keeps a changing value in Python"),
         (rebinds, "replaces a tensor between calls"),
     ],

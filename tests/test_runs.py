@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -19,6 +20,7 @@ from safetensors.torch import load_file, save_file
 
 import fastgman
 from fastgman import RunError, Stats, feeds
+from fastgman.runs.checkpoint import Checkpoint, write_checkpoint
 from fastgman.runs.metrics import Metrics
 from tests.support.common import (
     DEVICE,
@@ -27,6 +29,7 @@ from tests.support.common import (
     assert_near,
     assert_same_changes,
     noise_images,
+    small_architecture,
     small_trainer,
     state_of,
 )
@@ -176,6 +179,29 @@ def test_divergence_names_the_network_and_the_step_and_never_replaces_the_checkp
     assert [row["step"] for row in metrics(tmp_path)] == list(range(1, after + 1))
 
 
+def test_a_disk_that_fills_up_in_the_middle_of_the_metrics_loses_none(tmp_path):
+    trainer, limits = small_trainer(tmp_path).fit(2), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for _ in range(5):
+        trainer.step()
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "metrics.jsonl").stat().st_size + 500, limits[1]))
+    try:
+        with pytest.raises(RunError, match=r"metrics\.jsonl cannot be written"):
+            trainer.save()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    trainer.save()
+    small_trainer(tmp_path).fit(9)
+    assert [row["step"] for row in metrics(tmp_path)] == list(range(1, 10))
+
+
+def test_a_run_stays_in_its_folder_and_naming_its_size_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trainer = small_trainer("run").fit(1)
+    monkeypatch.chdir("run")
+    trainer.fit(2)
+    assert small_trainer(tmp_path / "run", image_size=16).steps == 2
+
+
 def test_a_start_that_diverged_does_not_block_the_folder(tmp_path):
     with pytest.raises(RunError, match="diverged"):
         small_trainer(tmp_path, objective="kl", lr=1e6).fit(20)
@@ -243,6 +269,9 @@ def test_tensorboard_gets_the_metrics(tmp_path):
 def test_kept_checkpoints_outlast_later_ones(tmp_path):
     small_trainer(tmp_path).fit(5, keep_every=2)
     assert [fastgman.load(path).steps for path in sorted((tmp_path / "checkpoints").iterdir())] == [2, 4]
+    (tmp_path / CHECKPOINT).write_bytes(b"")
+    with pytest.raises(RunError, match=r"damaged.*copy .*step-0000004"):
+        small_trainer(tmp_path)
 
 
 def test_a_folder_with_other_files_under_a_runs_names_is_refused(tmp_path):
@@ -301,7 +330,8 @@ def test_a_bad_checkpoint_gets_a_clear_error(tmp_path):
         (lambda: torch.save(state, file), "not a checkpoint"),
         (lambda: save_file(state, file), "not a fastgman checkpoint"),
         (lambda: save_file(state, file, metadata | {"format_version": "99"}), "format 99.*upgrade"),
-        (lambda: save_file(state, file, metadata | {"config": "{}"}), "do not fit its config"),
+        (lambda: file.write_bytes(whole.replace(b'slope\\": 0.2', b'slope\\": 0.3')), "checksum"),
+        (lambda: write_checkpoint(Checkpoint(small_architecture(width=32), "", state), file), "do not fit its config"),
     ]
     for spoil, message in faults:
         spoil()

@@ -53,6 +53,8 @@ def find_idx(folder: Path) -> Path | None:
     files = [path for place in ("", "raw/", "*/raw/") for path in sorted(folder.glob(f"{place}[!.]*idx3?ubyte*"))]
     images = [path for path in files if path.is_file()]
     training = [path for path in images if "train" in path.name.lower()] or images
+    if tests := [path.name for path in training if "t10k" in path.name or "test" in path.name.lower()]:
+        raise DataError(f"the folder has only test images ({tests[0]}); to train on those, give the file's path")
     # An unpacked file beside its .gz is the same data. The loop ends on the .gz, whose checksum guards it.
     distinct = {path.with_suffix("") if path.suffix.lower() == ".gz" else path: path for path in training}
     if len(distinct) > 1:
@@ -64,7 +66,11 @@ def find_idx(folder: Path) -> Path | None:
 def find_cifar(folder: Path) -> list[Path]:
     """The training batches, in the Python or the binary form."""
     patterns = (f"{place}data_batch_[1-5]{end}" for place in ("", "cifar-10-batches-*/") for end in (".bin", ""))
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
+    batches: list[Path] = next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
+    for number, batch in enumerate(batches, 1):
+        if batch.stem != f"data_batch_{number}" or batch.stat().st_size == 0:
+            raise DataError(f"data_batch_{number} is missing or empty")
+    return batches
 
 
 def read_cifar_batch(path: Path) -> np.ndarray:

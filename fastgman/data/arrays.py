@@ -19,6 +19,8 @@ def channels_first(array: np.ndarray) -> np.ndarray:
     if array.ndim == 3:
         if min(shape[1:]) <= max(CHANNELS):
             raise DataError(f"shape {shape} looks like one image, not [n, H, W]; add an axis in front")
+        if shape[0] == shape[1] <= shape[2] // 2:
+            raise DataError(f"shape {shape} could be [H, W, n] or [n, H, W]; give it as [n, 1, H, W]")
         return array[:, None]
     first, last = shape[1] in CHANNELS, shape[3] in CHANNELS
     if first == last:
@@ -36,6 +38,8 @@ def value_range(array: np.ndarray) -> tuple[float, float]:
         first = next(index for index, image in enumerate(array) if not np.isfinite(image).all())
         raise DataError(f"image {first} holds NaN or infinity")
     if array.dtype.kind in "ui":
+        if (array.dtype.kind, array.itemsize) == ("u", 2) and most >= 2**15:  # with less, it may have 10, 12 or 14 bits
+            return 0, 2**16 - 1
         if least < 0 or most > 255:
             raise DataError(f"integer pixels must lie in [0, 255], and these span [{least:g}, {most:g}]")
         if most == 1:

@@ -1,6 +1,7 @@
 """The items of a torch Dataset, or of any sequence, without their labels."""
 
 from collections.abc import Iterator, Mapping
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -29,17 +30,21 @@ class Items:
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
 
-    def __iter__(self) -> Iterator[tuple[str, Image.Image | np.ndarray]]:
-        dataset, index = self._dataset, 0
+    def __iter__(self) -> Iterator[tuple[str, Image.Image | np.ndarray | Exception]]:
+        """An item that fails is yielded as its error, so that it can be skipped."""
+        dataset = self._dataset
         with seeded(0, CPU):
-            try:
-                for item in (
-                    dataset if isinstance(dataset, IterableDataset) else (dataset[i] for i in range(len(dataset)))
-                ):
-                    yield f"item {index}", _unlabelled(item)
-                    index += 1
-            except Exception as error:  # the dataset's own code may raise anything
-                raise DataError(f"item {index}: {error}") from error
+            stream = iter(dataset) if isinstance(dataset, IterableDataset) else None
+            for index in range(len(dataset)) if stream is None else count():
+                try:
+                    item: Any = _unlabelled(dataset[index] if stream is None else next(stream))
+                except StopIteration:
+                    return
+                except Exception as error:  # the dataset's own code may raise anything
+                    if stream is not None:  # a stream cannot go on after an error
+                        raise DataError(f"item {index}: {error}") from error
+                    item = error
+                yield f"item {index}", item
 
 
 def _unlabelled(item: Any) -> Image.Image | np.ndarray:

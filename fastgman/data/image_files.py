@@ -10,6 +10,7 @@ from typing import BinaryIO
 from zipfile import ZipFile, ZipInfo
 
 from ..errors import DataError
+from ..run_files import CHECKPOINT, CURVES, GRIDS, PICTURE
 from .limits import LARGEST_ZIPPED_IMAGE
 
 Opener = Callable[[], BinaryIO]
@@ -39,7 +40,6 @@ SUFFIXES = frozenset(
         ".webp",
     ]
 )
-_RUN_MARK = "checkpoint.safetensors"
 
 
 def in_folder(folder: Path) -> list[tuple[str, Opener]]:
@@ -67,8 +67,7 @@ def _walk(folder: Path) -> Iterator[str]:
 
     seen: set[str] = set()  # links may lead in a circle
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        # A run that is saved among the images would otherwise train on its own samples when it resumes.
-        if (real := os.path.realpath(parent)) in seen or (_RUN_MARK in files and seen):
+        if (real := os.path.realpath(parent)) in seen:
             folders.clear()
             continue
         seen.add(real)
@@ -82,5 +81,9 @@ def _is_wanted(part: str) -> bool:
 
 
 def _images_among(names: Iterable[str]) -> list[str]:
-    images = [n for n in names if os.path.splitext(n)[1].lower() in SUFFIXES and all(map(_is_wanted, n.split("/")))]
+    wanted = [name for name in names if all(map(_is_wanted, name.split("/")))]
+    # A run that is saved among the images would otherwise train on its own samples when it resumes.
+    runs = [name.removesuffix(CHECKPOINT) for name in wanted if name.rpartition("/")[2] == CHECKPOINT]
+    made = tuple(start for run in runs for start in ([run] if run else [PICTURE, CURVES, f"{GRIDS}/"]))
+    images = [name for name in wanted if os.path.splitext(name)[1].lower() in SUFFIXES and not name.startswith(made)]
     return sorted(images, key=lambda name: unicodedata.normalize("NFC", name))  # macOS stores accents decomposed

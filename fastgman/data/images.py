@@ -60,7 +60,7 @@ def images_in(
         images = _converted(array, span, target, pads)
     else:
         images = _allocated(len(shapes), target)
-        images = images[: reader.decode_into(images, pads)]
+        reader.decode_into(images, pads)
     if progress:
         found = f"of {_written(shapes[0])}" if len(set(shapes)) == 1 else "of several shapes"
         done = "" if set(shapes) == {target} else f", {_verb(pads and size == PADDED_SIDE)} to {_written(target)}"

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -34,14 +35,23 @@ class ItemReader:
     def __init__(self, items: Iterable[tuple[str, Item]], skip_bad: bool, progress: bool) -> None:
         self._items, self._skip_bad, self._progress = items, skip_bad, progress
         self._bad: dict[str, str] = {}  # why each skipped item was skipped
-        self.facts = list(self._each(_facts_of, "checking", len(items) if isinstance(items, list) else None))
+        self.facts = list(
+            self._each(
+                partial(_facts_of, decodes=skip_bad), "checking", len(items) if isinstance(items, list) else None
+            )
+        )
         extremes = [facts.extremes for facts in self.facts if facts.extremes is not None]
+        if len({array.dtype.kind.replace("i", "u") for array in extremes}) > 1:
+            kinds = " and ".join(sorted({str(array.dtype) for array in extremes}))
+            raise DataError(f"its items mix {kinds}, whose ranges differ; give them all one type")
         self.value_range = value_range(np.stack(extremes)) if extremes else (0, 255)
 
-    def decode_into(self, out: np.ndarray, pads: bool) -> int:
-        """Fill uint8 [n, C, S, S], and return how many images there were: decoding can find more bad ones."""
+    def decode_into(self, out: np.ndarray, pads: bool) -> None:
+        """Fill uint8 [len(facts), C, S, S]."""
 
         def decoded(item: Item) -> np.ndarray:
+            if isinstance(item, Exception):
+                raise item
             if isinstance(item, np.ndarray):
                 item = pictures.from_pixels(as_bytes(channels_first(item[None])[0], *self.value_range))
             if isinstance(item, Image.Image):
@@ -49,14 +59,13 @@ class ItemReader:
             with item() as file:
                 return pictures.to_pixels(pictures.opened(file), out.shape[1], out.shape[2], pads)
 
-        count, bad_before = 0, len(self._bad)
+        count = 0
         for count, pixels in enumerate(self._each(decoded, "decoding", len(out)), 1):
             out[min(count, len(out)) - 1] = pixels
-        if count + len(self._bad) - bad_before != len(out):
+        if count != len(out):
             raise DataError(f"it gave {len(out):,} items the first time and {count:,} the second")
         if self._bad:
             warnings.warn(f"skipped {len(self._bad):,} bad images: {self._skips()}", stacklevel=2)
-        return count
 
     def _each(self, work: Callable[[Item], Result], label: str, total: int | None) -> Iterator[Result]:
         """Results in order, from a pool of threads: Pillow lets go of the interpreter while it decodes."""
@@ -96,7 +105,10 @@ class ItemReader:
         return ", ".join(listed + ["…"] * (len(self._bad) > _NAMED_SKIPS))
 
 
-def _facts_of(item: Item) -> Facts:
+def _facts_of(item: Item, decodes: bool) -> Facts:
+    """With `decodes` every fault shows now, so that an image that will be skipped has no say in the set's shape."""
+    if isinstance(item, Exception):
+        raise item
     if isinstance(item, np.ndarray):
         _, channels, height, width = channels_first(item[None]).shape
         if item.dtype.kind == "f" and not np.isfinite(item).all():
@@ -109,4 +121,7 @@ def _facts_of(item: Item) -> Facts:
         if image.format == "PNG":  # its checksums, which decoding does not read
             image.verify()
             image = pictures.opened(file)
-        return Facts(pictures.channels_of(image), image.height, image.width)
+        facts = Facts(pictures.channels_of(image), image.height, image.width)
+        if decodes:
+            pictures.to_pixels(image, facts.channels, 1, pads=False)
+        return facts

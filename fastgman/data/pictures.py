@@ -20,6 +20,8 @@ def opened(file: BinaryIO) -> Image.Image:
     image = Image.open(file, formats=[*_FORMATS, *(name for name in Image.ID if name != "EPS")])  # EPS runs Ghostscript
     if image.width * image.height > MOST_PIXELS:
         raise DataError(f"it has {image.width}×{image.height} pixels, and the limit is {MOST_PIXELS:,}")
+    if image.format == "TIFF" and getattr(image, "is_animated", False):
+        raise DataError("it is a stack of pages, of which all but one would be lost; save them as files or an array")
     return image
 
 
@@ -58,7 +60,9 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
     if image.mode != "F" and not 0 <= values.min() <= values.max() < 2**16:
         raise DataError(f"its integer pixels span [{values.min()}, {values.max()}], which 16 bits cannot hold")
-    grey = as_bytes(values, *(value_range(values[None]) if image.mode == "F" else (0, 2**16 - 1)))
+    # A TIFF's floats and signed integers have no range of their own. Pillow also opens a 16-bit PGM as "I".
+    like_array = image.mode == "F" or (image.mode, image.format) == ("I", "TIFF")
+    grey = as_bytes(values, *(value_range(values[None]) if like_array else (0, 2**16 - 1)))
     if (clear := image.info.get("transparency")) is None:
         return Image.fromarray(grey)
     return Image.fromarray(np.dstack([grey, np.where(values == clear, 0, 255).astype(np.uint8)]))

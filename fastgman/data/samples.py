@@ -49,7 +49,9 @@ def _stacked(contents: Contents) -> Contents:
     if not isinstance(contents, Items):
         return contents
     arrays: list[np.ndarray] = []
-    for _, item in contents:
+    for name, item in contents:
+        if isinstance(item, Exception):
+            raise DataError(f"{name}: {item}") from item
         if not isinstance(item, np.ndarray) or (arrays and item.shape != arrays[0].shape):
             return contents
         arrays.append(item)

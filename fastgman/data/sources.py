@@ -1,14 +1,11 @@
 """Telling what kind of thing the user has handed in."""
 
-import pickle
-import struct
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import numpy as np
 from PIL import Image
@@ -16,12 +13,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..errors import DataError
+from ..run_files import CHECKPOINT
 from . import array_files, image_files
 from .datasets import Items, as_numpy, is_dataset
 from .downloads import NAMED, downloaded
 
 Source = str | PathLike[str] | np.ndarray | Tensor | Dataset | None
-Item = image_files.Opener | Image.Image | np.ndarray
+Item = image_files.Opener | Image.Image | np.ndarray | Exception  # the last from a dataset's own code
 Contents = np.ndarray | Iterable[tuple[str, Item]]  # one array, or named items that can be gone through twice
 
 DIGITS = Path(__file__).with_name("digits.npz")  # 5,000 MNIST digits; digits.txt has their credit and terms
@@ -54,10 +52,10 @@ def contents_of(source: Any) -> Iterator[Contents]:
 
 def _path_of(source: str | PathLike[str] | None) -> Path:
     path = DIGITS if source is None else Path(source).expanduser()
-    if path.exists():
-        return path
-    if isinstance(source, str) and source in NAMED:
+    if isinstance(source, str) and source in NAMED and (not path.exists() or (path / CHECKPOINT).exists()):
         return downloaded(source)
+    if source != "" and path.exists():
+        return path
     raise DataError(f"there is no such file or folder, and it is none of the names {', '.join(NAMED)}")
 
 
@@ -85,14 +83,5 @@ def _read(reader: Callable[[Path], Result], path: Path) -> Result:
         return reader(path)
     except DataError:
         raise
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        MemoryError,
-        struct.error,
-        zlib.error,
-        BadZipFile,
-        pickle.PickleError,
-    ) as error:
+    except Exception as error:  # each parser has its own errors for a damaged file
         raise DataError(f"{path.name} cannot be read: {error}") from error

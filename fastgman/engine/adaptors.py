@@ -48,12 +48,14 @@ class OwnGenerator(_Adaptor):
 
     def forward(self, latents: Tensor, trains: bool) -> Tensor:
         with torch.set_grad_enabled(trains):
-            self._samples = self._run(self._module, latents.to(self._flat.dtype)).unflatten(0, (self._batches, -1))
+            self._samples = self._run(self._module, latents.to(self._flat.dtype, copy=True)).unflatten(
+                0, (self._batches, -1)
+            )
         return self._samples.detach()
 
     def backward(self, gradient: Tensor) -> None:
         self._write_gradients([self._samples], [gradient])
-        del self._samples  # its graph would tie the next capture to this stream
+        del self._samples
 
 
 class OwnDiscriminators(_Adaptor):

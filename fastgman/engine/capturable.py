@@ -2,6 +2,8 @@
 
 import pickle
 import random
+from collections import deque
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -69,7 +71,11 @@ def obstacle_in(architecture: Architecture, device: torch.device) -> str | None:
     for index, member in enumerate(architecture.discriminators or ()):
         trials.append((f"discriminator {index}", member, (config.batch_size, *architecture.shape)))
     for name, module, shape in trials:
-        if reason := _obstacle(copy_of(module).to(device), shape, device):
+        try:
+            reason = _obstacle(copy_of(module).to(device), shape, device)
+        except Exception as error:  # the module's own code may raise anything
+            reason = f"it cannot be traced ({type(error).__name__}: {error})"
+        if reason:
             return f"{name} cannot be captured, because {reason}"
     return None
 
@@ -78,19 +84,14 @@ def _obstacle(module: nn.Module, shape: tuple[int, ...], device: torch.device) -
     def traced(earlier: _Trace | None = None) -> _Trace:
         x = torch.rand(shape, device=device, requires_grad=True)
         with _Trace(device, earlier) as trace:
-            module(x).sum().backward()
+            module(x.clone()).sum().backward()
         module.zero_grad()
         return trace
 
     def python_state() -> dict[str, Any]:
-        values = [value for layer in module.modules() for value in vars(layer).values()]
         return {
             "it draws from Python's or NumPy's generator": pickle.dumps((random.getstate(), np.random.get_state())),
-            "it keeps a changing value in Python": [
-                len(v) if isinstance(v, list | dict) else repr(v)
-                for v in values
-                if isinstance(v, int | float | list | dict)
-            ],
+            "it keeps a changing value in Python": _fingerprint(module, set()),
         }
 
     with seeded(0, device):
@@ -102,3 +103,20 @@ def _obstacle(module: nn.Module, shape: tuple[int, ...], device: torch.device) -
     reasons = [second.obstacle, *(reason for reason, state in after.items() if state != before[reason])]
     reasons.append("its ops differ from call to call" if first.calls != second.calls else None)
     return next(filter(None, reasons), None)
+
+
+def _fingerprint(value: Any, seen: set[int]) -> Any:
+    """All the Python values that can be reached from an object, without its tensors and code."""
+    if isinstance(value, int | float | str | np.generic):
+        return repr(value)
+    if isinstance(value, random.Random | np.random.Generator | np.random.RandomState | np.ndarray):
+        return pickle.dumps(value)
+    if isinstance(value, torch.Generator):
+        return value.get_state().tolist()
+    if isinstance(value, Tensor | type | ModuleType) or id(value) in seen:
+        return None
+    seen.add(id(value))
+    items = (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple | set | deque) else ()
+    )
+    return [_fingerprint(item, seen) for item in (*items, *getattr(value, "__dict__", {}).values())]

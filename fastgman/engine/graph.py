@@ -4,7 +4,7 @@ import gc
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -24,7 +24,11 @@ def can_capture(device: torch.device) -> bool:
 
 def capture(step: Callable[[], None]) -> Replay:
     """Record a step as a CUDA graph. The warm-up really runs it, so the caller must put back what it changes."""
-    graph, stream, caller = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.cuda.current_stream()
+    graph, stream, caller = (
+        torch.cuda.CUDAGraph(),
+        _side_stream(torch.cuda.current_device()),
+        torch.cuda.current_stream(),
+    )
     with ExitStack() as undo:
         stream.wait_stream(caller)
         undo.callback(caller.wait_stream, stream)
@@ -35,6 +39,9 @@ def capture(step: Callable[[], None]) -> Replay:
             undo.callback(gc.enable)
         try:
             _without_waiting(step)
+            # cuBLAS then takes its workspace from this graph's pool. A shared one is freed when any graph is dropped.
+            torch._C._cuda_clearCublasWorkspaces()
+            undo.callback(torch._C._cuda_clearCublasWorkspaces)
             # thread_local lets other threads, such as a DataLoader's pinning thread, go on using CUDA.
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 step()
@@ -43,6 +50,12 @@ def capture(step: Callable[[], None]) -> Replay:
         except RuntimeError as error:
             raise CaptureError(f"its capture failed: {str(error).strip().splitlines()[0]}") from error
     return graph.replay
+
+
+@cache
+def _side_stream(card: int) -> torch.cuda.Stream:
+    """One for all captures: autograd ties a weight that a module keeps, as spectral norm does, to its first stream."""
+    return torch.cuda.Stream(card)
 
 
 def _without_waiting(step: Callable[[], None]) -> None:

@@ -18,7 +18,7 @@ from .stack import Stack, stack_layout
 
 
 class StackModule(nn.Module):
-    """G discriminators of one shape: images [G, B, C, H, W] -> logits [G, B]. Parameters are in the engine's layout."""
+    """G discriminators of one shape: images [G, B, C, H, W] -> logits [G, B]. Parameters are [G, elements]."""
 
     drop: Tensor
 
@@ -31,12 +31,12 @@ class StackModule(nn.Module):
         alike = zip(*(member.parameters() for member in members), strict=True)
         for (name, (shape, order)), weights in zip(stack_layout(layers).items(), alike, strict=True):
             stacked = torch.stack([weight.detach().reshape(shape).permute(order) for weight in weights])
-            self.weights[name.replace(".", "_")] = nn.Parameter(stacked.contiguous())
+            self.weights[name.replace(".", "_")] = nn.Parameter(stacked.flatten(1).contiguous())
         self.register_buffer("drop", drop_levels(rates, stacked.device), persistent=False)
 
     @torch.compiler.disable
     def forward(self, images: Tensor) -> Tensor:
-        device, weights = images.device.type, list(self.weights.values())
+        device, weights = images.device.type, self._shaped_weights()
         autocasts = torch.is_autocast_enabled(device) and weights[0].dtype != torch.float64
         call = _Call(self, images, weights, torch.get_autocast_dtype(device) if autocasts else weights[0].dtype)
         # Two nodes, so that autograd skips the weights' gradients in a generator's backward pass, and the reverse.
@@ -47,7 +47,7 @@ class StackModule(nn.Module):
         def copy(weight: Tensor) -> Tensor:
             return nn.Parameter(weight.detach().clone(memory_format=torch.contiguous_format))
 
-        weights = list(self.weights.values())
+        weights = self._shaped_weights()
         return [self.plain(i, weights, any(self.rates), copy).train(self.training) for i in range(len(self.rates))]
 
     def plain(self, place: int, weights: Sequence[Tensor], drops: bool, take: Callable[[Tensor], Any]) -> nn.Sequential:
@@ -59,6 +59,11 @@ class StackModule(nn.Module):
             share = slot.standard(weight[place]).reshape(module.get_parameter(name).shape)
             module.get_submodule(layer)._parameters[attribute] = take(share)
         return module
+
+    def _shaped_weights(self) -> list[Tensor]:
+        """In the engine's layout. Parameters of five axes would break Module.to(memory_format=...)."""
+        layouts = zip(self.weights.values(), stack_layout(self.layers).values(), strict=True)
+        return [weight.unflatten(1, [shape[axis] for axis in order]) for weight, (shape, order) in layouts]
 
     def slots(self) -> dict[str, Slot]:
         return {name: Slot([], *layout, start=0) for name, layout in stack_layout(self.layers).items()}
@@ -121,7 +126,7 @@ class _Pull(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, s: Tensor) -> tuple[Tensor | None, ...]:
-        call, inputs = ctx.call, ctx.saved_tensors  # raises if a weight has changed since the forward pass
+        inputs, call = ctx.saved_tensors, ctx.call  # raises if a weight has changed since the forward pass
         with torch.autocast(s.device.type, enabled=False):
             if torch.is_grad_enabled():  # create_graph: the sweep has no derivative of its own
                 # Aliases, so that only this call's use of each input is followed.
@@ -130,4 +135,6 @@ class _Pull(torch.autograd.Function):
                 gradients = torch.autograd.grad(logits, inputs[ctx.targets], s, create_graph=True)
             else:
                 gradients = call.weight_gradients(s) if ctx.targets.start else [call.image_gradient(s)]
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            del ctx.call  # as autograd frees saved tensors, so that a loss that is kept does not keep the activations
         return None, None, None, *gradients

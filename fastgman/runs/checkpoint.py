@@ -39,8 +39,10 @@ def digest_of(*tensors: Tensor) -> str:
     return digest.hexdigest()
 
 
-def _state_digest(state: State) -> str:
-    return digest_of(*(state[name] for name in sorted(state)))
+def _checksum(state: State, metadata: dict[str, str]) -> str:
+    described = {key: value for key, value in metadata.items() if key != "sha256"}
+    tensors = digest_of(*(state[name] for name in sorted(state)))
+    return sha256((json.dumps(described, sort_keys=True) + tensors).encode()).hexdigest()
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -54,10 +56,9 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "pixels": json.dumps(architecture.pixels),
         "own_networks": json.dumps(list(architecture.own_networks)),
         "data_sha256": checkpoint.data_digest,
-        "state_sha256": _state_digest(state),
     }
     with replacing(path) as file:
-        file.write(save(state, metadata))
+        file.write(save(state, metadata | {"sha256": _checksum(state, metadata)}))
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -68,8 +69,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
             _check_format(metadata, path)
             # Cloned, because the tensors would otherwise keep the file mapped.
             state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
-        if _state_digest(state) != metadata["state_sha256"]:
-            raise ValueError("its tensors do not match their checksum")
+        if _checksum(state, metadata) != metadata["sha256"]:
+            raise ValueError("it does not match its checksum")
         config, shape, pixels, own = (
             json.loads(metadata[key]) for key in ("config", "sample_shape", "pixels", "own_networks")
         )

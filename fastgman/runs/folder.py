@@ -16,16 +16,14 @@ from torch import Tensor
 from ..architecture import Architecture
 from ..data.samples import is_image_shape
 from ..errors import RunError
+from ..run_files import CHECKPOINT, CONFIG, CURVES, GRIDS, KEPT, METRICS, PICTURE, VERSIONS
 from ..state import STEP, State, initial_state
 from ..version import installed_versions
 from .checkpoint import Checkpoint, digest_of, misfit, read_checkpoint, write_checkpoint
 from .files import replacing, writing
-from .metrics import CURVES, METRICS, Metrics
+from .metrics import Metrics
 from .pictures import GRID_IMAGES, write_grid
 from .run import Run
-
-CHECKPOINT, PICTURE = "checkpoint.safetensors", "samples.png"
-_CONFIG, _VERSIONS, _GRIDS, _KEPT = "config.json", "versions.json", "samples", "checkpoints"
 
 
 class RunFolder:
@@ -39,7 +37,7 @@ class RunFolder:
         device: torch.device,
         tensorboard: bool,
     ) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(path).expanduser().absolute()
         self.metrics = Metrics(self.path, tensorboard)
         self.steps: int | None = None  # of this run's checkpoint, once there is one
         self._file, self._architecture, self._device = self.path / CHECKPOINT, architecture, device
@@ -50,11 +48,15 @@ class RunFolder:
     def saved_state(self) -> State | None:
         """The state to resume from, if there is one. Another run, or other files under a run's names, are refused."""
         if self._known is None:
-            names = (_CONFIG, _VERSIONS, METRICS, CURVES, PICTURE, _GRIDS, _KEPT)
+            names = (CONFIG, VERSIONS, METRICS, CURVES, PICTURE, GRIDS, KEPT)
             if taken := [name for name in names if (self.path / name).exists()]:
-                raise RunError(f"{self.path} has no checkpoint, yet holds {', '.join(taken)}; choose a new folder")
+                found = f"{self.path} has no checkpoint, yet holds {', '.join(taken)}"
+                raise RunError(f"{found}; choose a new folder{self._way_back()}")
             return None
-        saved = read_checkpoint(self._file)
+        try:
+            saved = read_checkpoint(self._file)
+        except RunError as error:
+            raise RunError(f"{error}{self._way_back()}") from error
         if int(saved.state[STEP]) == 0:  # a start that failed, and leaves nothing to keep
             return None
         if differences := self._differences(saved):
@@ -83,13 +85,13 @@ class RunFolder:
         run = Run(self._architecture, state, self._device)
         name = f"step-{run.steps:07d}"
         if keep:
-            write_checkpoint(self._checkpoint(state), self.path / _KEPT / f"{name}.safetensors")
+            write_checkpoint(self._checkpoint(state), self.path / KEPT / f"{name}.safetensors")
         if 0 < run.steps == self.steps and self._stamp() and (self.path / CURVES).exists():
             return
         self._write_latest(state)
         if self._architecture.pixels and is_image_shape(self._architecture.shape):
             samples = run.sample(GRID_IMAGES, seed=0)
-            for path in (self.path / _GRIDS / f"{name}.png", self.path / PICTURE):
+            for path in (self.path / GRIDS / f"{name}.png", self.path / PICTURE):
                 write_grid(samples, path)
         self.metrics.plot()
 
@@ -97,8 +99,8 @@ class RunFolder:
         if self.steps is None:
             self._write_latest(initial_state(self._architecture))  # first, since it marks the other files as a run's
         device = torch.cuda.get_device_name(self._device) if self._device.type == "cuda" else platform.machine()
-        self._write_json(_CONFIG, asdict(self._architecture.config))
-        self._write_json(_VERSIONS, installed_versions() | {"device": device})
+        self._write_json(CONFIG, asdict(self._architecture.config))
+        self._write_json(VERSIONS, installed_versions() | {"device": device})
         self.metrics.rewind(self.steps or 0)
         self._begun = True
 
@@ -115,6 +117,7 @@ class RunFolder:
 
     def _differences(self, saved: Checkpoint) -> list[str]:
         theirs, ours = asdict(saved.architecture.config), asdict(self._architecture.config)
+        del ours["image_size"]  # None and the side that it leads to are the same, and the data's digest covers it
         differences = [f"{k} is {theirs[k]!r} there and {ours[k]!r} here" for k in ours if theirs[k] != ours[k]]
         if saved.data_digest != self._data_digest:
             differences.append("it was trained on other data")
@@ -124,6 +127,10 @@ class RunFolder:
         if not differences and (difference := misfit(saved.state, self._architecture)):
             differences.append(difference)
         return differences
+
+    def _way_back(self) -> str:
+        kept = max((self.path / KEPT).glob("step-*.safetensors"), default=None)
+        return f". To go on from an earlier step, copy {kept} to {self._file}" if kept else ""
 
     def _stamp(self) -> tuple[int, int] | None:
         """Changes whenever the checkpoint is replaced."""

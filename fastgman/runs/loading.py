@@ -12,8 +12,8 @@ from torch import nn
 from ..devices import choose_device
 from ..errors import RunError
 from ..own_modules import private_copies
+from ..run_files import CHECKPOINT
 from .checkpoint import misfit, read_checkpoint
-from .folder import CHECKPOINT
 from .run import Run
 
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from ..errors import SettingError
 from ..game import Stats
+from ..run_files import CURVES, METRICS
 from .files import replacing, writing
-
-METRICS, CURVES = "metrics.jsonl", "curves.png"
 
 _PLOTTED = {
     "aggregate": "F",
@@ -32,7 +31,7 @@ class Metrics:
         self._folder, self._tensorboard = folder, tensorboard
         self._writer: Any = None
         self._points: list[np.ndarray] = []  # for the plot: sums of [1, step, F, λ, values, weights] over `_span` steps
-        self._span = 1
+        self._span, self._length = 1, 0
 
     def rewind(self, steps: int) -> None:
         """Drop the lines after the checkpoint's step, which a killed run leaves and a resumed one writes again."""
@@ -40,16 +39,19 @@ class Metrics:
         self._points, self._span = [], 1
         with writing(path), path.open("a+b") as file:
             file.seek(0)
+            end = 0
             for line in file:
+                end += len(line)
                 try:
                     row = json.loads(line)
                 except ValueError:
-                    break
+                    continue
                 if row["step"] > steps or not line.endswith(b"\n"):
                     break
-                kept += len(line)
+                kept = end
                 self._add_point(row)
             file.truncate(kept)
+        self._length = kept
         if self._tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
@@ -58,8 +60,11 @@ class Metrics:
     def append(self, first_step: int, stats: Stats) -> None:
         """Add the stats of consecutive steps, stacked along a first axis."""
         path, rows = self._folder / METRICS, list(_rows(first_step, stats))
-        with writing(path), path.open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps(row, separators=(",", ":")) + "\n" for row in rows)
+        with writing(path):
+            with path.open("ab") as file:
+                file.truncate(min(self._length, file.tell()))  # a write that failed may have left half a line
+                file.writelines(json.dumps(row, separators=(",", ":")).encode() + b"\n" for row in rows)
+            self._length = path.stat().st_size
         for row in rows:
             self._add_point(row)
         if self._writer is not None and rows:  # the means of these steps, since an event costs more than a step

@@ -120,11 +120,16 @@ class Run:
     def _calibrate(self, generator: nn.Module) -> None:
         """Measure running statistics for the averaged weights: the trained generator's do not fit them."""
         momenta = {layer: layer.momentum for layer in generator.modules() if isinstance(layer, _NormBase)}
+        own = self._architecture.generator
+        for layer, original in zip(
+            generator.train().modules(), (generator if own is None else own).modules(), strict=True
+        ):
+            layer.training = original.training
         with seeded(_CALIBRATION_SEED, self._device):
             for seen in range(_CALIBRATION_LATENTS // self._batch):
                 for norm in momenta:
                     norm.momentum = 1 / (seen + 1)  # a plain mean over the batches
-                generator.train()(self._latents(self._batch).to(self._device))
+                generator(self._latents(self._batch).to(self._device))
         for norm, momentum in momenta.items():
             norm.momentum = momentum
         generator.eval()

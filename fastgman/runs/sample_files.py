@@ -1,5 +1,6 @@
 """Writing any number of samples in constant memory: as grids, as single pictures, or as one array."""
 
+import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -16,15 +17,16 @@ from .pictures import write_grid
 _PIXELS_IN_A_GRID = 2**24
 
 
-def write_samples(batches: Iterable[Tensor], count: int, path: Path, columns: int | None = None) -> str:
+def write_samples(batches: Iterable[Tensor], count: int, out: str, columns: int | None = None) -> str:
     """Write `count` samples to a .png, a .npy or a folder, and say where they are."""
+    path = Path(out).expanduser()
     if path.suffix.lower() == ".npy":
         return _write_array(iter(batches), count, path)
     images = chain.from_iterable(batches)
     if path.suffix.lower() == ".png":
         return _write_grids(images, count, path, columns)
-    if path.suffix and not path.is_dir():
-        raise SettingError(f"out must be a .png file, a .npy file or a folder; got {str(path)!r}")
+    if path.suffix and not (path.is_dir() or out.endswith(("/", os.sep))):
+        raise SettingError(f"out must be a .png file, a .npy file or a folder/; got {out!r}")
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
         if any(path.iterdir()):

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from tests.support.common import ROOT, small_trainer
+from tests.support.common import ROOT, assert_equal_states, small_trainer, state_of
 
 pytestmark = pytest.mark.gpu
 
@@ -30,8 +30,11 @@ def test_engines_can_be_built_and_dropped():
             small_trainer(seed=seed).fit(2)
         return allocated()
 
-    before = build_and_drop(33)  # torch keeps a cuBLAS workspace for each of its 32 streams
-    assert build_and_drop(17) <= before
+    survivor = small_trainer().fit(2)
+    before = build_and_drop(2)
+    assert build_and_drop(48) <= before
+    torch.cuda.empty_cache()
+    assert_equal_states(state_of(survivor.fit(10)), state_of(small_trainer().fit(10)))
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")

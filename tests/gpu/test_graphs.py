@@ -4,12 +4,13 @@ from unittest import mock
 
 import pytest
 import torch
+from torch import nn
 
 from bench.workloads import WORKLOADS, images_for
-from fastgman import Trainer
+from fastgman import Config, Trainer
 from fastgman.engine import graph
 from fastgman.functional import soft_mean, squashed_log_loss
-from tests.support.common import assert_equal_states, assert_near, seeded, small_trainer, state_of
+from tests.support.common import SMALL, assert_equal_states, assert_near, noise_images, seeded, small_trainer, state_of
 from tests.support.digits import assert_looks_like_digits
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:the step runs without a CUDA graph")]
@@ -62,6 +63,19 @@ def test_own_batches_and_sampling_between_replays(backend):
             trainer.step(real if own_real else None, latents if own_latents else None)
             trainer.sample(3)
         return state_of(trainer)
+
+    with uncaptured():
+        wanted = run()
+    assert_equal_states(run(), wanted)
+
+
+def test_own_modules_with_spectral_norm_and_dropout_take_a_second_graph():
+    critic = nn.Sequential(nn.Flatten(), nn.utils.spectral_norm(nn.Linear(256, 8)), nn.Dropout(), nn.Linear(8, 1))
+
+    def run():
+        trainer = Trainer(noise_images(), Config(**SMALL, penalty="gp"), discriminators=[critic], progress=False).fit(3)
+        trainer.step(torch.zeros(4, 1, 16, 16))
+        return state_of(trainer.fit(6))
 
     with uncaptured():
         wanted = run()
