@@ -44,6 +44,8 @@ def stages() -> dict[str, list[str]]:
         "method": ["tests/test_method.py", "tests/test_bank_module.py"],
         "own-networks": ["tests/test_own_networks.py"],
         "runs": ["tests/test_trainer.py", "tests/test_runs.py"],
+        "evaluation": ["tests/test_gmam.py", "tests/test_quality.py", "tests/test_sweep.py"],
+        "sweep": ["tests/gpu/test_full_sweep.py"],
         "endurance": ["tests/gpu/test_endurance.py"],
         "own-generator": ["bench", "--workloads=mnist,default", f"--rivals={OWN_GENERATOR}"],
         **{workload: ["bench", f"--workloads={workload}"] for workload in WORKLOADS if workload != "mnist"},

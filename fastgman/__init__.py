@@ -10,14 +10,19 @@ from .version import __version__
 if TYPE_CHECKING:
     from . import functional, nn
     from .data.images import load_images
+    from .evaluation.gmam import gmam
+    from .evaluation.quality import Evaluator, evaluate
+    from .evaluation.table import compare
     from .game import Stats
     from .runs.loading import load
     from .runs.run import Run
+    from .sweeps import sweep
     from .trainer import Trainer
 
 __all__ = [
     "Config",
     "DataError",
+    "Evaluator",
     "FastgmanError",
     "Run",
     "RunError",
@@ -25,19 +30,28 @@ __all__ = [
     "Stats",
     "Trainer",
     "__version__",
+    "compare",
+    "evaluate",
     "functional",
+    "gmam",
     "load",
     "load_images",
     "nn",
+    "sweep",
 ]
 
 # These need torch, which takes seconds to import. `--help` and a refused setting should not wait for it.
 _LAZY = {
+    "Evaluator": ".evaluation.quality",
     "Run": ".runs.run",
     "Stats": ".game",
     "Trainer": ".trainer",
+    "compare": ".evaluation.table",
+    "evaluate": ".evaluation.quality",
+    "gmam": ".evaluation.gmam",
     "load": ".runs.loading",
     "load_images": ".data.images",
+    "sweep": ".sweeps",
 }
 
 

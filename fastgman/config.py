@@ -12,6 +12,8 @@ from .rules import FLAG, OFF, SEED, Rule, check_names, integer, number, one_of, 
 IMAGE_SIZES = (16, 32, 64, 128, 256)
 MEANS = ("arithmetic", "geometric", "harmonic")
 BOOSTERS = ("f-boost", "p-boost")
+METRICS = ("auto", "inception", "classifier")
+TRAINING_COUNT = 2000  # images in each evaluation during training
 BACKENDS = ("auto", "triton", "torch", "reference")
 EPSILON = number(below=0.5)
 _FRACTION = number(below=1)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .config import Config
+from .data.samples import Samples
 from .ops import Ops
 from .ops.random import key_of
 
@@ -24,9 +25,12 @@ class Feed(Protocol):
         """Inside the step: the samples [M, ...] of this update. Each epoch uses each once, in a new order."""
 
 
-def feed_for(data: Tensor, config: Config, device: torch.device, ops: Ops) -> Feed:
-    too_large = device.type == "cuda" and data.nbytes > _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-    return Streamed(data, config, device) if too_large else Resident(data.to(device), config, ops)
+def feed_for(data: Samples, config: Config, device: torch.device, ops: Ops) -> Feed:
+    if device not in data.resident:
+        if device.type == "cuda" and data.host.nbytes > _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+            return Streamed(data.host, config, device)
+        data.resident[device] = data.host.to(device)
+    return Resident(data.resident[device], config, ops)
 
 
 class Resident:

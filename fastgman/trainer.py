@@ -1,24 +1,26 @@
 """The public face of training."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from math import inf
+from collections.abc import Generator, Iterable
+from contextlib import nullcontext
 from os import PathLike
 from time import monotonic
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from .assembly import assemble
-from .config import BACKENDS, MEANS, Config
+from .assembly import assemble, own_batch
+from .config import BACKENDS, MEANS, TRAINING_COUNT, Config
+from .data.labels import load_labels
+from .data.samples import Samples
 from .data.sources import Source
 from .devices import choose_device, compute_dtype, own_modes, seeded
 from .engine.plan import choose_ops
 from .engine.step import Engine
 from .errors import SettingError
+from .evaluation.quality import Evaluator
 from .feeds import feed_for
 from .game import Stats
 from .memory import explaining_exhaustion
@@ -26,6 +28,7 @@ from .ops import Ops
 from .ops.random import key_of
 from .reference import Reference
 from .rules import OFF, integer, number, one_of
+from .runs.evaluations import Scorer
 from .runs.folder import RunFolder
 from .runs.recorder import Recorder
 from .runs.run import Run
@@ -33,7 +36,16 @@ from .runs.signals import deferred_stop
 from .state import STEP, Backend, initial_state
 
 _REVIEW_SECONDS = 0.5  # between looks at the stats, each of which waits for the device
-_LARGEST_INPUT = 32  # lets added noise and normal latents through, but not pixels in [0, 255]
+
+
+class Schedule(NamedTuple):
+    """The arguments of `fit`, checked."""
+
+    steps: int
+    save_seconds: float = 60
+    keep_every: int | None = None
+    evaluate_every: int | None = None
+    evaluator: Scorer | None = None
 
 
 class Trainer:
@@ -53,7 +65,7 @@ class Trainer:
 
     def __init__(
         self,
-        data: Source = None,
+        data: Source | Samples = None,
         config: Config | None = None,
         out: str | PathLike[str] | None = None,
         *,
@@ -76,7 +88,9 @@ class Trainer:
         with own_modes(self.device), explaining_exhaustion(config):
             architecture, samples = assemble(data, config, generator, discriminators, self.device, progress)
             self._architecture, self._feed = architecture, feed_for(samples, architecture.config, self.device, ops)
-            self._folder = None if out is None else RunFolder(out, architecture, samples, self.device, tensorboard)
+            self._folder = (
+                None if out is None else RunFolder(out, architecture, samples.digest, self.device, tensorboard)
+            )
             state = (self._folder and self._folder.saved_state()) or initial_state(architecture)
             dtype = compute_dtype(config.precision, self.device, architecture.pixels)
             self._backend: Backend = (
@@ -84,7 +98,7 @@ class Trainer:
                 if backend == "reference"
                 else Engine(architecture, self._feed, state, dtype, ops)
             )
-        self._steps = int(state[STEP])
+        self._source, self._samples, self._steps = data, samples, int(state[STEP])
         self._recorder = Recorder(self._backend, self._folder, self._steps)
         self._run: Run | None = None
         if self._steps and progress:
@@ -107,63 +121,95 @@ class Trainer:
         `critic_steps` = k, give k·M of each, one update's after another's.
         """
         with own_modes(self.device), explaining_exhaustion(self.config):
-            real = self._own_input("real", real, self._architecture.shape, self._architecture.pixels)
-            row = self._advance(real, self._own_input("latents", latents, (self.config.latent_dim,), bounded=True))
+            config, architecture = self.config, self._architecture
+            real = own_batch("real", real, architecture.shape, architecture.pixels, config, self.device)
+            row = self._advance(real, own_batch("latents", latents, (config.latent_dim,), True, config, self.device))
             self._recorder.offer(row)
             return Stats.unpacked(row)
 
-    def fit(self, steps: int, *, save_seconds: float = 60, keep_every: int | None = None) -> Self:
+    def fit(
+        self,
+        steps: int,
+        *,
+        save_seconds: float = 60,
+        keep_every: int | None = None,
+        evaluate_every: int | None = None,
+        evaluator: Evaluator | None = None,
+    ) -> Self:
         """Train until the run has taken `steps` steps in all. A NaN or an infinity stops it with a RunError.
 
         With a folder, it saves every `save_seconds`, at the end, and before it obeys Ctrl-C or SIGTERM. Each save
-        replaces the last, except that one for every `keep_every` steps is also kept.
+        replaces the last, except that one for every `keep_every` steps is also kept. Every `evaluate_every` steps and
+        at the end, `evaluator` scores the run (by default against its own data), and the best checkpoint is kept.
         """
         steps, save_seconds = integer(0).check("steps", steps), number().check("save_seconds", save_seconds)
-        keep_every, quiet = (
-            (integer(1) | OFF).check("keep_every", keep_every),
-            not self._progress or self._steps >= steps,
-        )
-        with self._saving() as stops, tqdm(total=steps, initial=self._steps, unit="step", disable=quiet) as bar:
+        keep_every = (integer(1) | OFF).check("keep_every", keep_every)
+        evaluate_every = (integer(1) | OFF).check("evaluate_every", evaluate_every)
+        if (keep_every or evaluate_every) and self._folder is None:
+            raise SettingError("keep_every and evaluate_every need a folder to write to; give the trainer out")
+        if evaluator is not None and not evaluate_every:
+            raise SettingError("an evaluator needs evaluate_every")
+        if evaluate_every and evaluator is None:
+            labels = None if isinstance(self._source, Samples) else load_labels(self._source)
+            evaluator = Evaluator(self._samples.host, labels=labels, count=TRAINING_COUNT, device=self.device)
+        with deferred_stop() as stops, own_modes(self.device):
+            for _ in self.stepping(Schedule(steps, save_seconds, keep_every, evaluate_every, evaluator), stops):
+                pass
+        return self
+
+    def stepping(self, schedule: Schedule, stops: list[int]) -> Generator[None, None, None]:
+        """The loop of `fit`, which yields after each step so that a sweep can take turns. Any of `stops` ends it."""
+        steps, folder, recorder = schedule.steps, self._folder, self._recorder
+        with (
+            folder.held() if folder else nullcontext(),
+            explaining_exhaustion(self.config),
+            tqdm(
+                total=steps, initial=self._steps, unit="step", disable=not self._progress or self._steps >= steps
+            ) as bar,
+        ):
             reviewed = saved = monotonic()
             while self._steps < steps and not stops:
-                self._recorder.note(self._advance())
-                if monotonic() - reviewed >= _REVIEW_SECONDS or self._steps == steps:
-                    self._show(bar, self._recorder.review())
+                started = monotonic()
+                recorder.note(self._advance())
+                keep, evaluate = (
+                    every and self._steps % every == 0 for every in (schedule.keep_every, schedule.evaluate_every)
+                )
+                if started - reviewed >= _REVIEW_SECONDS or self._steps == steps or keep or evaluate:
+                    self._show(bar, recorder.review())
                     reviewed = monotonic()
-                keep = keep_every is not None and self._steps % keep_every == 0
-                if self._folder and (keep or monotonic() - saved >= save_seconds):
-                    self._recorder.save(keep)
-                    saved = monotonic()
-        return self
+                if folder:
+                    folder.seconds += monotonic() - started
+                    if keep or evaluate or started - saved >= schedule.save_seconds:
+                        recorder.save(bool(keep), schedule.evaluator if evaluate else None)
+                        saved = monotonic()
+                yield
+            recorder.save(scorer=None if stops else schedule.evaluator)
+        if stops and folder and self._progress:
+            print(f"stopped at step {self._steps:,}, and saved in {folder.path}", file=sys.stderr)
 
     def save(self) -> None:
         """Write the checkpoint, the metrics and the pictures now. `fit` does so itself, and `step` does not."""
         if self._folder is None:
             raise SettingError("this trainer has no folder to save to; give it out")
-        with self._saving():
-            pass
+        self.fit(self._steps)
+
+    def snapshot(self) -> Run:
+        """The run as it is now, as `load` would give it."""
+        if self._run is None or self._run.steps != self._steps:
+            self._run = Run(self._architecture, self._backend.state(), self.device)
+        return self._run
 
     def sample(self, count: int, seed: int | None = None) -> Tensor:
         """uint8 [count, C, H, W] on the CPU, from the averaged generator. Sampling does not disturb training."""
-        return self._snapshot().sample(count, seed)
+        return self.snapshot().sample(count, seed)
 
     def generator(self, ema: bool = True) -> nn.Module:
         """A plain copy on the CPU: latents [B, latent_dim] -> images [B, C, H, W] in [-1, 1]."""
-        return self._snapshot().generator(ema)
+        return self.snapshot().generator(ema)
 
     def discriminators(self) -> list[nn.Module]:
         """Plain copies on the CPU: images [B, C, H, W] in [-1, 1] -> logits [B]."""
-        return self._snapshot().discriminators()
-
-    @contextmanager
-    def _saving(self) -> Iterator[list[int]]:
-        """Hold the folder, and save on leaving without an error. Yields the stop signals that wait for that save."""
-        held = self._folder.held() if self._folder else nullcontext()
-        with deferred_stop() as stops, held, own_modes(self.device), explaining_exhaustion(self.config):
-            yield stops
-            self._recorder.save()
-            if stops and self._folder and self._progress:
-                print(f"stopped at step {self._steps:,}, and saved in {self._folder.path}", file=sys.stderr)
+        return self.snapshot().discriminators()
 
     def _advance(self, real: Tensor | None = None, latents: Tensor | None = None) -> Tensor:
         self._feed.prepare(self._steps)
@@ -173,30 +219,6 @@ class Trainer:
             self._backend.step(real, latents)
         self._steps += 1
         return self._backend.stats()
-
-    def _own_input(self, name: str, tensor: Tensor | None, each: tuple[int, ...], bounded: bool) -> Tensor | None:
-        """[k·M, ...] -> [k, M, ...] on the device."""
-        if tensor is None:
-            return None
-        turns = self.config.critic_steps
-        shape = (turns * self.config.images_per_step, *each)
-        if not isinstance(tensor, Tensor) or not tensor.is_floating_point() or tensor.shape != shape:
-            got = (
-                f"{tensor.dtype} of shape {tuple(tensor.shape)}"
-                if isinstance(tensor, Tensor)
-                else type(tensor).__name__
-            )
-            why = f", which is a batch for each of {turns} critic steps" if turns > 1 else ""
-            raise SettingError(f"{name} must be a floating-point tensor of shape {shape}{why}; got {got}")
-        # Looking at values on a GPU would wait for it, so only those on the host are checked.
-        if tensor.is_cpu and not (peak := float(tensor.detach().abs().max())) < (_LARGEST_INPUT if bounded else inf):
-            raise SettingError(f"{name} must be finite{' and scaled to about [-1, 1]' * bounded}; it reaches {peak:g}")
-        return tensor.detach().to(self.device, torch.float32, copy=tensor.is_inference()).unflatten(0, (turns, -1))
-
-    def _snapshot(self) -> Run:
-        if self._run is None or self._run.steps != self._steps:
-            self._run = Run(self._architecture, self._backend.state(), self.device)
-        return self._run
 
     def _show(self, bar: tqdm, stats: Stats | None) -> None:
         if stats is not None:

@@ -73,15 +73,17 @@ def find_cifar(folder: Path) -> list[Path]:
     return batches
 
 
-def read_cifar_batch(path: Path) -> np.ndarray:
+def read_cifar_batch(path: Path) -> tuple[np.ndarray, list[int]]:
+    """Its images and their labels."""
     if path.suffix == ".bin":
-        return np.fromfile(path, np.uint8).reshape(-1, 1 + prod(_CIFAR_SHAPE))[:, 1:].reshape(-1, *_CIFAR_SHAPE)
+        records = np.fromfile(path, np.uint8).reshape(-1, 1 + prod(_CIFAR_SHAPE))
+        return records[:, 1:].reshape(-1, *_CIFAR_SHAPE), records[:, 0].tolist()
     with path.open("rb") as file:
         batch = _ArraysOnly(file, encoding="latin1").load()
     data = batch.get("data", batch.get(b"data")) if isinstance(batch, dict) else None
     if not isinstance(data, np.ndarray) or data.shape[1:] != (prod(_CIFAR_SHAPE),):
         raise DataError(f"{path.name} is not a CIFAR-10 batch: it has no 'data' of shape [n, 3072]")
-    return data.reshape(-1, *_CIFAR_SHAPE)
+    return data.reshape(-1, *_CIFAR_SHAPE), list(batch.get("labels", batch.get(b"labels", [])))
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -1,7 +1,9 @@
-"""The items of a torch Dataset, or of any sequence, without their labels."""
+"""The items of a torch Dataset, or of any sequence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
 from itertools import count
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -32,12 +34,24 @@ class Items:
 
     def __iter__(self) -> Iterator[tuple[str, Image.Image | np.ndarray | Exception]]:
         """An item that fails is yielded as its error, so that it can be skipped."""
+        return self._each(_unlabelled)
+
+    def labels(self) -> list[Any] | None:
+        found = []
+        with closing(self._each(_label)) as labels:
+            for _, label in labels:
+                if label is None or isinstance(label, Exception):
+                    return None
+                found.append(label)
+        return found
+
+    def _each(self, take: Callable[[Any], Any]) -> Generator[tuple[str, Any], None, None]:
         dataset = self._dataset
         with seeded(0, CPU):
             stream = iter(dataset) if isinstance(dataset, IterableDataset) else None
             for index in range(len(dataset)) if stream is None else count():
                 try:
-                    item: Any = _unlabelled(dataset[index] if stream is None else next(stream))
+                    item = take(dataset[index] if stream is None else next(stream))
                 except StopIteration:
                     return
                 except Exception as error:  # the dataset's own code may raise anything
@@ -45,6 +59,20 @@ class Items:
                         raise DataError(f"item {index}: {error}") from error
                     item = error
                 yield f"item {index}", item
+
+
+def _label(item: Any) -> Any:
+    """An integer or a name, or None."""
+    label = (
+        item.get("label")
+        if isinstance(item, Mapping)
+        else item[1]
+        if isinstance(item, tuple | list) and len(item) > 1
+        else None
+    )
+    if isinstance(label, torch.Tensor | np.ndarray | np.generic):
+        label = label.item() if prod(label.shape) == 1 else None
+    return label if isinstance(label, int | float | str) else None
 
 
 def _unlabelled(item: Any) -> Image.Image | np.ndarray:

@@ -1,9 +1,9 @@
 """The public sets that torchvision downloads and caches."""
 
-import os
 from pathlib import Path
 from typing import Any
 
+from ..cache import cache_folder
 from ..errors import DataError
 
 # Each name's torchvision class, its arguments, and where it leaves the training files.
@@ -16,14 +16,14 @@ NAMED: dict[str, tuple[str, dict[str, Any], str]] = {
 
 
 def downloaded(name: str) -> Path:
-    cache = Path(os.environ.get("FASTGMAN_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fastgman"))
+    cache = cache_folder()
     kind, arguments, folder = NAMED[name]
     try:
         from torchvision import datasets
     except ImportError as error:
         raise DataError("downloading it needs torchvision; install fastgman's extra 'datasets'") from error
     try:
-        getattr(datasets, kind)(str(cache.expanduser()), download=True, **arguments)
+        getattr(datasets, kind)(str(cache), download=True, **arguments)
     except Exception as error:  # urllib, gdown and torchvision each have their own
         raise DataError(f"it cannot be downloaded into {cache}; give the path of a copy instead. {error}") from error
-    return cache.expanduser() / folder
+    return cache / folder

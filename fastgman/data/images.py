@@ -70,6 +70,15 @@ def images_in(
         return torch.from_numpy(images)
 
 
+def as_rgb(images: Tensor) -> Tensor:
+    """uint8 [n, C, H, W] on the CPU -> [n, 3, H, W], on white where it is transparent."""
+    if images.shape[1] == 4:
+        return torch.from_numpy(
+            np.stack([to_pixels(from_pixels(each), 3, images.shape[2], False) for each in images.numpy()])
+        )
+    return images.expand(-1, 3, -1, -1)
+
+
 def _written(shape: tuple[int, ...]) -> str:
     return "×".join(map(str, shape))
 

@@ -1,12 +1,14 @@
 """Training data for users' own networks, which decide its shape."""
 
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..config import IMAGE_SIZES
+from ..digests import digest_of
 from ..errors import DataError
 from .arrays import CHANNELS, as_bytes, channels_first, value_range
 from .datasets import Items
@@ -14,6 +16,18 @@ from .images import images_in
 from .sources import Contents, Source, contents_of, name_of
 
 BUILT_IN_SHAPES = f"[C, S, S] with C in {CHANNELS} and S in {IMAGE_SIZES}"
+
+
+class Samples:
+    """Training data [n, ...], ready to use. Trainers that share them share one digest and one copy on a device."""
+
+    def __init__(self, host: Tensor) -> None:
+        self.host = host
+        self.resident: dict[torch.device, Tensor] = {}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.host)
 
 
 def is_image_shape(shape: tuple[int, ...]) -> bool:

@@ -37,7 +37,7 @@ def contents_of(source: Any) -> Iterator[Contents]:
     try:
         with ExitStack() as stack:
             if source is None or isinstance(source, str | PathLike):
-                yield _at(_path_of(source), stack)
+                yield _at(path_of(source), stack)
             elif isinstance(source, np.ndarray | Tensor):
                 yield as_numpy(source) if isinstance(source, Tensor) else source
             elif is_dataset(source):
@@ -50,35 +50,35 @@ def contents_of(source: Any) -> Iterator[Contents]:
         raise DataError(f"{name_of(source)}: {error}") from error.__cause__
 
 
-def _path_of(source: str | PathLike[str] | None) -> Path:
+def path_of(source: str | PathLike[str] | None) -> Path:
     path = DIGITS if source is None else Path(source).expanduser()
-    if isinstance(source, str) and source in NAMED and (not path.exists() or (path / CHECKPOINT).exists()):
-        return downloaded(source)
+    if isinstance(source, str) and source in (*NAMED, "demo") and (not path.exists() or (path / CHECKPOINT).exists()):
+        return DIGITS if source == "demo" else downloaded(source)
     if source != "" and path.exists():
         return path
-    raise DataError(f"there is no such file or folder, and it is none of the names {', '.join(NAMED)}")
+    raise DataError(f"there is no such file or folder, and it is none of the names {', '.join(NAMED)} and demo")
 
 
 def _at(path: Path, stack: ExitStack) -> Contents:
     suffix = path.suffix.lower()
     if path.is_dir():
         if idx := array_files.find_idx(path):
-            return _read(array_files.read_idx, idx)
+            return read_with(array_files.read_idx, idx)
         if batches := array_files.find_cifar(path):
-            return np.concatenate([_read(array_files.read_cifar_batch, batch) for batch in batches])
-        files = _read(image_files.in_folder, path)
+            return np.concatenate([read_with(array_files.read_cifar_batch, batch)[0] for batch in batches])
+        files = read_with(image_files.in_folder, path)
     elif suffix == ".zip":
-        files = image_files.in_zip(stack.enter_context(_read(ZipFile, path)))
+        files = image_files.in_zip(stack.enter_context(read_with(ZipFile, path)))
     elif suffix in image_files.SUFFIXES:
         files = [(path.name, lambda: path.open("rb"))]
     else:
-        return _read(array_files.read_numpy if suffix in (".npy", ".npz") else array_files.read_idx, path)
+        return read_with(array_files.read_numpy if suffix in (".npy", ".npz") else array_files.read_idx, path)
     if not files:
         raise DataError(f"it holds no images; give {array_files.FORMATS}")
     return files
 
 
-def _read(reader: Callable[[Path], Result], path: Path) -> Result:
+def read_with(reader: Callable[[Path], Result], path: Path) -> Result:
     try:
         return reader(path)
     except DataError:

@@ -6,37 +6,25 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
 
 from ..architecture import Absent, Architecture
 from ..config import Config
+from ..digests import digest_of
 from ..errors import RunError
 from ..state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State, initial_state
 from ..version import __version__
 from .files import replacing
 
 FORMAT, FORMAT_VERSION = "fastgman", 1
-_DIGEST_CHUNK = 2**24  # bytes
 
 
 class Checkpoint(NamedTuple):
     architecture: Architecture
     data_digest: str  # of the training images
     state: State
-
-
-def digest_of(*tensors: Tensor) -> str:
-    """SHA-256 of the bytes of CPU tensors, in row-major order."""
-    digest = sha256()
-    for tensor in map(torch.atleast_1d, tensors):
-        for rows in tensor.split(
-            1 + _DIGEST_CHUNK * len(tensor) // (1 + tensor.nbytes)
-        ):  # a memory map is never copied whole
-            digest.update(rows.numpy().tobytes())
-    return digest.hexdigest()
+    seconds: float = 0.0  # spent in training steps
 
 
 def _checksum(state: State, metadata: dict[str, str]) -> str:
@@ -56,6 +44,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "pixels": json.dumps(architecture.pixels),
         "own_networks": json.dumps(list(architecture.own_networks)),
         "data_sha256": checkpoint.data_digest,
+        "seconds": f"{checkpoint.seconds:.3f}",
     }
     with replacing(path) as file:
         file.write(save(state, metadata | {"sha256": _checksum(state, metadata)}))
@@ -77,7 +66,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         architecture = Architecture(Config(**config), tuple(shape), pixels, **{name: Absent() for name in own})
         if difference := misfit(state, architecture):
             raise ValueError(f"its tensors do not fit its config: {difference}")
-        return Checkpoint(architecture, metadata["data_sha256"], state)
+        return Checkpoint(architecture, metadata["data_sha256"], state, float(metadata["seconds"]))
     except OSError as error:
         raise RunError(f"{path} cannot be read: {error}") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from torch import Tensor
 
 from ..architecture import Architecture
 from ..data.samples import is_image_shape
 from ..errors import RunError
-from ..run_files import CHECKPOINT, CONFIG, CURVES, GRIDS, KEPT, METRICS, PICTURE, VERSIONS
+from ..run_files import BEST, CHECKPOINT, CONFIG, CURVES, EVALUATIONS, GRIDS, KEPT, METRICS, PICTURE, VERSIONS
 from ..state import STEP, State, initial_state
 from ..version import installed_versions
-from .checkpoint import Checkpoint, digest_of, misfit, read_checkpoint, write_checkpoint
+from .checkpoint import Checkpoint, misfit, read_checkpoint, write_checkpoint
+from .evaluations import Scorer, read_evaluations, write_evaluations
 from .files import replacing, writing
 from .metrics import Metrics
 from .pictures import GRID_IMAGES, write_grid
@@ -33,22 +33,24 @@ class RunFolder:
         self,
         path: str | PathLike[str],
         architecture: Architecture,
-        data: Tensor,
+        data_digest: str,
         device: torch.device,
         tensorboard: bool,
     ) -> None:
         self.path = Path(path).expanduser().absolute()
         self.metrics = Metrics(self.path, tensorboard)
         self.steps: int | None = None  # of this run's checkpoint, once there is one
+        self._shown: int | None = None  # the step of the last whole save by this trainer
+        self.seconds = 0.0  # spent in training steps
         self._file, self._architecture, self._device = self.path / CHECKPOINT, architecture, device
-        self._data_digest, self._begun = digest_of(data), False
+        self._data_digest, self._begun = data_digest, False
         with writing(self.path):
             self._known = self._stamp()
 
     def saved_state(self) -> State | None:
         """The state to resume from, if there is one. Another run, or other files under a run's names, are refused."""
         if self._known is None:
-            names = (CONFIG, VERSIONS, METRICS, CURVES, PICTURE, GRIDS, KEPT)
+            names = (CONFIG, VERSIONS, METRICS, CURVES, PICTURE, GRIDS, KEPT, EVALUATIONS, BEST)
             if taken := [name for name in names if (self.path / name).exists()]:
                 found = f"{self.path} has no checkpoint, yet holds {', '.join(taken)}"
                 raise RunError(f"{found}; choose a new folder{self._way_back()}")
@@ -61,7 +63,7 @@ class RunFolder:
             return None
         if differences := self._differences(saved):
             raise RunError(f"{self.path} holds another run: {'; '.join(differences)}. Match it, or choose a new folder")
-        self.steps = int(saved.state[STEP])
+        self.steps, self.seconds = int(saved.state[STEP]), saved.seconds
         return saved.state
 
     @contextmanager
@@ -80,20 +82,39 @@ class RunFolder:
                 self._begin()
             yield
 
-    def save(self, state: State, keep: bool) -> None:
+    def save(self, state: State, keep: bool, scorer: Scorer | None) -> None:
         """Call only while the folder is held. With `keep`, a copy of the checkpoint outlasts later ones."""
         run = Run(self._architecture, state, self._device)
         name = f"step-{run.steps:07d}"
         if keep:
             write_checkpoint(self._checkpoint(state), self.path / KEPT / f"{name}.safetensors")
-        if 0 < run.steps == self.steps and self._stamp() and (self.path / CURVES).exists():
-            return
-        self._write_latest(state)
+        try:
+            if scorer:  # before the checkpoint, so that a run killed in between scores this step again
+                self._evaluate(run, scorer)
+        finally:
+            if self._shown != run.steps or not self._stamp():
+                self._write_latest(state)
+                self._write_pictures(run, name)
+
+    def _write_pictures(self, run: Run, name: str) -> None:
         if self._architecture.pixels and is_image_shape(self._architecture.shape):
             samples = run.sample(GRID_IMAGES, seed=0)
             for path in (self.path / GRIDS / f"{name}.png", self.path / PICTURE):
                 write_grid(samples, path)
         self.metrics.plot()
+        self._shown = run.steps
+
+    def _evaluate(self, run: Run, scorer: Scorer) -> None:
+        rows = read_evaluations(self.path / EVALUATIONS)
+        if rows and rows[-1]["step"] == run.steps:
+            return
+        scores = scorer.score(run)
+        distance = next(iter(scores))
+        if all(scores[distance] < row[distance] for row in rows if distance in row):
+            write_checkpoint(self._checkpoint(run.state), self.path / BEST)
+        write_evaluations(
+            [*rows, {"step": run.steps, "seconds": round(self.seconds, 3), **scores}], self.path / EVALUATIONS
+        )
 
     def _begin(self) -> None:
         if self.steps is None:
@@ -102,6 +123,8 @@ class RunFolder:
         self._write_json(CONFIG, asdict(self._architecture.config))
         self._write_json(VERSIONS, installed_versions() | {"device": device})
         self.metrics.rewind(self.steps or 0)
+        if rows := read_evaluations(self.path / EVALUATIONS):
+            write_evaluations([row for row in rows if row["step"] <= (self.steps or -1)], self.path / EVALUATIONS)
         self._begun = True
 
     def _write_latest(self, state: State) -> None:
@@ -113,7 +136,7 @@ class RunFolder:
             file.write(json.dumps(contents, indent=2).encode() + b"\n")
 
     def _checkpoint(self, state: State) -> Checkpoint:
-        return Checkpoint(self._architecture, self._data_digest, state)
+        return Checkpoint(self._architecture, self._data_digest, state, self.seconds)
 
     def _differences(self, saved: Checkpoint) -> list[str]:
         theirs, ours = asdict(saved.architecture.config), asdict(self._architecture.config)

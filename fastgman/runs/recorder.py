@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..game import Stats
 from ..state import Backend
+from .evaluations import Scorer
 from .folder import RunFolder
 from .health import DivergenceError, SaturationWatch, check_state, check_stats
 
@@ -46,7 +47,7 @@ class Recorder:
         self._log(table)
         return Stats.unpacked(table[-1])
 
-    def save(self, keep: bool = False) -> None:
+    def save(self, keep: bool = False, scorer: Scorer | None = None) -> None:
         """Call only while the folder is held. Without a folder it still checks the weights."""
         self.review()
         state = self._backend.state()
@@ -55,7 +56,7 @@ class Recorder:
         except DivergenceError as error:
             raise self._with_advice(error) from None
         if self._folder:
-            self._folder.save(state, keep)
+            self._folder.save(state, keep, scorer)
 
     def _stack(self) -> None:
         if self._rows:

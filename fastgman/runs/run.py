@@ -30,16 +30,16 @@ class Run:
     """What `fastgman.load` returns. Modules are copies, on the CPU and in evaluation mode."""
 
     def __init__(self, architecture: Architecture, state: State, device: torch.device) -> None:
-        self._architecture, self._state, self._device = architecture, state, device
+        self.architecture, self.state, self.device = architecture, state, device
         self._batch = min(max(_LEAST_BATCH, _VALUES_AT_ONCE // prod(architecture.shape)), _CALIBRATION_LATENTS)
 
     @property
     def config(self) -> Config:
-        return self._architecture.config
+        return self.architecture.config
 
     @property
     def steps(self) -> int:
-        return int(self._state[STEP])
+        return int(self.state[STEP])
 
     def generator(self, ema: bool = True) -> nn.Module:
         """Latents [B, latent_dim], uniform on [-1, 1] -> images [B, C, H, W] in [-1, 1].
@@ -58,8 +58,8 @@ class Run:
         A run on data that are not pixels gives float32 [count, ...].
         """
         batches, first = self.batches(count, seed), 0
-        dtype = torch.uint8 if self._architecture.pixels else torch.float32
-        samples = torch.empty(count, *self._architecture.shape, dtype=dtype, device="cpu")
+        dtype = torch.uint8 if self.architecture.pixels else torch.float32
+        samples = torch.empty(count, *self.architecture.shape, dtype=dtype, device="cpu")
         for batch in batches:
             samples[first : (first := first + len(batch))] = batch
         return samples
@@ -86,9 +86,9 @@ class Run:
     def _render(self, latents: Tensor, seed: int) -> Tensor:
         """Every batch is filled up to one size, since the libraries' rounding depends on it."""
         sampler = self._sampler
-        with own_modes(self._device), torch.no_grad(), seeded(seed, self._device):
-            made = sampler(pad(latents, (0, 0, 0, self._batch - len(latents))).to(self._device))[: len(latents)]
-            if self._architecture.pixels:
+        with own_modes(self.device), torch.no_grad(), seeded(seed, self.device):
+            made = sampler(pad(latents, (0, 0, 0, self._batch - len(latents))).to(self.device))[: len(latents)]
+            if self.architecture.pixels:
                 made = made.add(1).mul_(127.5).round_().clamp_(0, 255).byte()
             return made.cpu().contiguous()
 
@@ -97,39 +97,39 @@ class Run:
         return 2 * torch.rand(count, self.config.latent_dim, generator=source, dtype=torch.float32, device="cpu") - 1
 
     def _network(self, name: str) -> nn.Module:
-        if isinstance(getattr(self._architecture, name), Absent):
+        if isinstance(getattr(self.architecture, name), Absent):
             raise RunError(f"this run was trained with its own {name}; hand that in again: load(path, {name}=...)")
         return self._players.get_submodule(name)
 
     @cached_property
     def _players(self) -> Players:
-        with own_modes(self._device):
-            players = Players(self._architecture).eval()
-            copy_into(tensors_of(players), self._state)
+        with own_modes(self.device):
+            players = Players(self.architecture).eval()
+            copy_into(tensors_of(players), self.state)
         return players
 
     @cached_property
     def _sampler(self) -> nn.Module:
-        with own_modes(self._device), torch.no_grad():
-            generator = copy_of(self._network("generator")).to(self._device)
+        with own_modes(self.device), torch.no_grad():
+            generator = copy_of(self._network("generator")).to(self.device)
             if self.config.ema:
-                copy_into(weights_of(generator), self._state, AVERAGE + GENERATOR)
+                copy_into(weights_of(generator), self.state, AVERAGE + GENERATOR)
                 self._calibrate(generator)
         return generator
 
     def _calibrate(self, generator: nn.Module) -> None:
         """Measure running statistics for the averaged weights: the trained generator's do not fit them."""
         momenta = {layer: layer.momentum for layer in generator.modules() if isinstance(layer, _NormBase)}
-        own = self._architecture.generator
+        own = self.architecture.generator
         for layer, original in zip(
             generator.train().modules(), (generator if own is None else own).modules(), strict=True
         ):
             layer.training = original.training
-        with seeded(_CALIBRATION_SEED, self._device):
+        with seeded(_CALIBRATION_SEED, self.device):
             for seen in range(_CALIBRATION_LATENTS // self._batch):
                 for norm in momenta:
                     norm.momentum = 1 / (seen + 1)  # a plain mean over the batches
-                generator(self._latents(self._batch).to(self._device))
+                generator(self._latents(self._batch).to(self.device))
         for norm, momentum in momenta.items():
             norm.momentum = momentum
         generator.eval()

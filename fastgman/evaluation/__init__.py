@@ -1,0 +1,1 @@
+"""Judging and comparing runs: GMAM, quality scores, sweeps and their report."""

@@ -1,0 +1,59 @@
+"""The report's charts: one line for each variant, with its spread over seeds."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+SPAN, SPANS_IN_A_WINDOW = 50, 10  # the paper's measure of steadiness
+
+
+class Line(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+
+
+def span_means(series: np.ndarray, span: int) -> np.ndarray:
+    """[..., steps] -> [..., steps // span]."""
+    count = series.shape[-1] // span
+    return series[..., : count * span].reshape(*series.shape[:-1], count, span).mean(-1)
+
+
+def over_seeds(x: np.ndarray, series: np.ndarray) -> Line:
+    """The mean of [seeds, points], between the least and the greatest."""
+    return Line(x, series.mean(0), series.min(0), series.max(0))
+
+
+def steadiness(aggregates: np.ndarray) -> Line | None:
+    """F [seeds, steps] -> the deviation of its last 10 means over 50 steps, as a geometric mean over the seeds."""
+    means = span_means(aggregates, SPAN)
+    if means.shape[1] < SPANS_IN_A_WINDOW:
+        return None
+    deviations = sliding_window_view(means, SPANS_IN_A_WINDOW, axis=1).std(-1).clip(1e-30)
+    return Line(SPAN * np.arange(SPANS_IN_A_WINDOW, means.shape[1] + 1), np.exp(np.log(deviations).mean(0)))
+
+
+def chart(lines: Mapping[str, Line], names: Sequence[str], x_label: str, y_label: str, log: bool = False) -> bytes:
+    """A PNG. A variant's place in `names` gives it the same colour in every chart."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 4), dpi=130, layout="constrained")
+    axes, handles = figure.subplots(), []
+    for name, line in lines.items():
+        place = names.index(name)
+        colour, dashes, marker = f"C{place % 10}", ("-", "--", ":")[place // 10 % 3], "o" if len(line.x) <= 20 else ""
+        handles += axes.plot(line.x, line.y, color=colour, linestyle=dashes, linewidth=1.2, marker=marker, markersize=3)
+        if line.low is not None and line.high is not None:
+            axes.fill_between(line.x, line.low, line.high, color=colour, alpha=0.15, linewidth=0)
+    axes.set(xlabel=x_label, ylabel=y_label, yscale="log" if log else "linear")
+    axes.grid(alpha=0.25)
+    legend = axes.legend(handles, ["name"] * len(handles), fontsize="small")
+    for text, name in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=name, parse_math=False)  # a name is not TeX, and may begin with _
+    file = io.BytesIO()
+    figure.savefig(file, format="png")
+    return file.getvalue()

@@ -1,0 +1,73 @@
+"""A small classifier of the user's own labelled images, trained on the spot and cached."""
+
+from contextlib import suppress
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from ..cache import cache_folder
+from ..devices import CPU, own_modes, seeded
+from ..digests import digest_of
+from ..errors import RunError
+from ..runs.files import replacing
+
+_RECIPE = 1  # part of the cache's key: raise it with any change here
+_SIDE, _FEATURES = 32, 64
+_STEPS, _BATCH, _LR = 600, 128, 3e-3
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 10, 2000
+
+
+class Classifier(nn.Module):
+    """uint8 [B, C, H, W] -> features [B, 64] and logits [B, classes]."""
+
+    accuracy: Tensor  # on images that it was not trained on
+
+    def __init__(self, channels: int, classes: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.AdaptiveAvgPool2d(_SIDE),
+            *(nn.Conv2d(channels, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()),
+            *(nn.Conv2d(32, 64, 4, 2, 1), nn.ReLU(), nn.Flatten(), nn.Linear(64 * 4 * 4, _FEATURES), nn.ReLU()),
+        )
+        self.head = nn.Linear(_FEATURES, classes)
+        self.register_buffer("accuracy", torch.zeros(()))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.body(images / 127.5 - 1)
+        return features, self.head(features)
+
+
+def classifier_for(images: Tensor, labels: Tensor) -> Classifier:
+    """It trains on the CPU from a fixed seed, so that scores do not depend on the device."""
+    path = (
+        cache_folder()
+        / "classifiers"
+        / f"{digest_of(images, labels, torch.tensor([_RECIPE, *images.shape]))[:32]}.safetensors"
+    )
+    with own_modes(CPU), seeded(0, CPU):
+        classifier = Classifier(images.shape[1], int(labels.max()) + 1)
+        try:
+            classifier.load_state_dict(load_file(path))
+        except (OSError, SafetensorError):
+            _train(classifier, images, labels)
+            with suppress(RunError), replacing(path) as file:  # without a cache it is only slower
+                file.write(save(classifier.state_dict()))
+    return classifier.requires_grad_(False)
+
+
+def _train(classifier: Classifier, images: Tensor, labels: Tensor) -> None:
+    order, count = torch.randperm(len(images)), min(max(len(images) // _HELD_OUT_SHARE, 1), _MOST_HELD_OUT)
+    held_out, training = order[:count], order[count:]
+    adam = torch.optim.Adam(classifier.parameters(), _LR)
+    schedule = torch.optim.lr_scheduler.LinearLR(adam, 1, 0, _STEPS)
+    for _ in range(_STEPS):
+        batch = training[torch.randint(len(training), (min(_BATCH, len(training)),))]
+        adam.zero_grad()
+        nn.functional.cross_entropy(classifier(images[batch])[1], labels[batch]).backward()
+        adam.step()
+        schedule.step()
+    with torch.no_grad():
+        guesses = torch.cat([classifier(images[batch])[1].argmax(1) for batch in held_out.split(_BATCH)])
+        classifier.accuracy.copy_((guesses == labels[held_out]).float().mean())

@@ -1,0 +1,140 @@
+"""GMAM: two runs swap generators, and each one's discriminators judge both."""
+
+from dataclasses import replace
+from math import log
+from os import PathLike
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ..data.samples import is_image_shape, load_samples
+from ..data.sources import Source
+from ..devices import CPU, own_modes, seeded
+from ..errors import RunError
+from ..formulas import MAGNITUDE_FLOOR
+from ..game import Game
+from ..objectives import OBJECTIVES
+from ..rules import SEED, integer
+from ..runs.loading import load
+from ..runs.run import Run
+from ..state import RAW_LAM, booster_state, copy_into
+
+COUNT = 1000
+_AT_ONCE = 250
+
+
+class Training(Protocol):
+    def snapshot(self) -> Run: ...
+
+
+RunLike = Run | Training | str | PathLike[str]
+
+
+def as_run(run: RunLike, device: str | torch.device | None = None) -> Run:
+    if isinstance(run, str | PathLike):
+        return load(run, device=device)
+    return run if isinstance(run, Run) else run.snapshot()
+
+
+class Gmam(NamedTuple):
+    """F^a(b) is run a's aggregate of the minimax values that its discriminators give b's generator."""
+
+    first: float  # log(F^a(b) / F^a(a)): positive when a's discriminators find b's generator harder than their own
+    second: float  # log(F^b(a) / F^b(b)): the same from b's side
+
+    @property
+    def score(self) -> float:
+        """Positive favours b."""
+        return self.first - self.second
+
+    @property
+    def indeterminate(self) -> bool:
+        """Whether the two sides disagree."""
+        return self.first * self.second > 0
+
+
+def gmam(run_a: RunLike, run_b: RunLike, data: Source, *, count: int = COUNT, seed: int = 0) -> Gmam:
+    """Compare two runs, given as folders, `Run`s or `Trainer`s, on `count` real and as many fake samples."""
+    return Arena(data, count, seed).gmam(as_run(run_a), as_run(run_b))
+
+
+def has_gmam(run: Run) -> bool:
+    return OBJECTIVES[run.config.objective].is_log_loss
+
+
+class Arena:
+    """Holds the real samples and the seed that every term shares, and what has been computed from them."""
+
+    def __init__(self, data: Source, count: int, seed: int) -> None:
+        self._data, self._count, self._seed = data, integer(1).check("count", count), SEED.check("seed", seed)
+        self._real: dict[tuple[int, ...], Tensor] = {}
+        self._fakes: dict[Run, Tensor] = {}
+        self._real_logits: dict[Run, Tensor] = {}
+        self._aggregates: dict[tuple[Run, Run], float] = {}
+
+    def gmam(self, a: Run, b: Run) -> Gmam:
+        for run in (a, b):
+            if not has_gmam(run):
+                raise RunError(f"GMAM needs discriminators trained on the log-loss, not on {run.config.objective!r}")
+        return Gmam(
+            log(self._aggregate(a, b) / self._aggregate(a, a)), log(self._aggregate(b, a) / self._aggregate(b, b))
+        )
+
+    def _aggregate(self, judge: Run, maker: Run) -> float:
+        """-F^judge(maker), which is positive."""
+        if (judge, maker) not in self._aggregates:
+            with own_modes(judge.device), torch.no_grad():
+                if judge not in self._real_logits:
+                    self._real_logits[judge] = _logits(judge, self._real_for(judge))
+                fake = _logits(judge, _fitted(self._fakes_of(maker), judge.architecture.shape))
+                self._aggregates[judge, maker] = max(
+                    -_aggregate(judge, self._real_logits[judge], fake), MAGNITUDE_FLOOR
+                )
+        return self._aggregates[judge, maker]
+
+    def _real_for(self, run: Run) -> Tensor:
+        shape = run.architecture.shape
+        if shape not in self._real:
+            samples = load_samples(self._data, shape, len(run.architecture.own_networks) == 2, progress=False)
+            with seeded(self._seed, CPU):
+                chosen = samples[torch.randperm(len(samples))[: self._count]]
+            self._real[shape] = chosen if chosen.is_floating_point() else chosen / 127.5 - 1
+        return self._real[shape]
+
+    def _fakes_of(self, run: Run) -> Tensor:
+        if run not in self._fakes:
+            generator = run.generator(ema=False).to(run.device)
+            with seeded(self._seed, run.device):
+                latents = 2 * torch.rand(self._count, run.config.latent_dim) - 1
+                self._fakes[run] = torch.cat([generator(z.to(run.device)).cpu() for z in latents.split(_AT_ONCE)])
+        return self._fakes[run]
+
+
+def _fitted(fakes: Tensor, shape: tuple[int, ...]) -> Tensor:
+    made = tuple(fakes.shape[1:])
+    if made == shape:
+        return fakes
+    if not (is_image_shape(made) and is_image_shape(shape) and made[0] == shape[0]):
+        raise RunError(f"runs whose samples have shapes {made} and {shape} cannot be compared")
+    return interpolate(fakes, shape[1:], mode="bicubic", antialias=True).clamp_(-1, 1)
+
+
+def _logits(run: Run, samples: Tensor) -> Tensor:
+    """float64 [N, count], without dropout."""
+    networks = [network.to(run.device) for network in run.discriminators()]
+    parts = (part.to(run.device) for part in samples.split(_AT_ONCE))
+    logits = [
+        torch.stack([network(part.clone(memory_format=torch.contiguous_format)).flatten() for network in networks])
+        for part in parts
+    ]
+    return torch.cat(logits, 1).cpu().double()
+
+
+def _aggregate(run: Run, real: Tensor, fake: Tensor) -> float:
+    plain_mean: dict[str, Any] = {"aggregate": "arithmetic", "lam": 0} if run.config.aggregate == "hypervolume" else {}
+    game = Game(replace(run.config, objective="minimax", **plain_mean), real)
+    copy_into(booster_state(game), run.state)
+    _, (_, aggregate, _) = game.generator_loss(real, fake, game.values(real, fake), run.state[RAW_LAM].double())
+    return float(aggregate)

@@ -1,0 +1,24 @@
+"""The scores that a run has had, one line of JSON for each."""
+
+import json
+from pathlib import Path
+from typing import Protocol
+
+from .files import replacing
+from .run import Run
+
+Scores = dict[str, float]
+
+
+class Scorer(Protocol):
+    def score(self, run: Run) -> Scores:
+        """The first entry is a distance, for which lower is better."""
+
+
+def read_evaluations(path: Path) -> list[Scores]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+
+def write_evaluations(rows: list[Scores], path: Path) -> None:
+    with replacing(path) as file:
+        file.writelines(json.dumps(row).encode() + b"\n" for row in rows)

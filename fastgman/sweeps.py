@@ -1,0 +1,157 @@
+"""Variants × seeds on one copy of the data, ending in a report."""
+
+import re
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from tqdm import tqdm
+
+from .config import TRAINING_COUNT, Config
+from .data.images import load_images
+from .data.labels import load_labels
+from .data.samples import Samples
+from .data.sources import Source
+from .devices import choose_device, own_modes
+from .errors import RunError, SettingError
+from .evaluation.gmam import has_gmam
+from .evaluation.quality import Evaluator
+from .evaluation.report import write_report
+from .evaluation.table import Comparison, compare
+from .rules import OFF, integer
+from .runs.health import DivergenceError
+from .runs.loading import load
+from .runs.signals import deferred_stop
+from .trainer import Schedule, Trainer
+
+_SIDE_BY_SIDE_ON_A_GPU = 8
+_EVALUATIONS = 10
+
+
+class Sweep(NamedTuple):
+    report: Path
+    table: Comparison | None  # None if no variant that GMAM applies to has a finished run
+    runs: dict[str, list[Path]]  # each variant's finished runs
+    diverged: dict[Path, str]  # the others, and what happened
+
+
+def sweep(
+    data: Source,
+    variants: Mapping[str, Config] | Sequence[str],
+    out: str | PathLike[str],
+    *,
+    steps: int,
+    seeds: int | Sequence[int] = 3,
+    evaluator: Evaluator | None = None,
+    evaluate_every: int | None = None,
+    side_by_side: int | None = None,
+    device: str | torch.device | None = None,
+    backend: str = "auto",
+    progress: bool = True,
+) -> Sweep:
+    """Train each variant with each seed in `out`/variant/seed-N, and write `out`/report.html. The same call resumes.
+
+    Args:
+        variants: configs by name, or the names of presets.
+        seeds: a list, or how many, counting up from each config's own.
+        evaluator: scores each run as it trains. By default labelled data get the classifier's scores, and others none.
+        evaluate_every: by default a tenth of `steps`.
+        side_by_side: how many runs take steps in turn, each on its own CUDA stream; by default 8 on a GPU, else 1.
+    """
+    where, folder = choose_device(device), Path(out).expanduser().absolute()
+    steps, every = integer(1).check("steps", steps), (integer(1) | OFF).check("evaluate_every", evaluate_every)
+    at_once = (integer(1) | OFF).check("side_by_side", side_by_side) or (
+        _SIDE_BY_SIDE_ON_A_GPU if where.type == "cuda" else 1
+    )
+    planned = _planned(variants, seeds, folder)
+    jobs = [job for runs in planned.values() for job in runs.items()]
+
+    @cache
+    def samples(size: int | None) -> Samples:
+        return Samples(load_images(data, size, progress=progress))
+
+    largest = max((samples(config.image_size) for _, config in jobs), key=lambda each: each.host.shape[-1]).host
+    if evaluator is None and (labels := load_labels(data)) is not None:
+        evaluator = Evaluator(largest, labels=labels, count=TRAINING_COUNT, device=where)
+    schedule = Schedule(
+        steps, evaluate_every=(every or max(steps // _EVALUATIONS, 1)) if evaluator else None, evaluator=evaluator
+    )
+
+    def stepping(path: Path, config: Config, stops: list[int]) -> Generator[int, None, None]:
+        """Yields how many more steps are done."""
+        trainer = Trainer(samples(config.image_size), config, path, device=where, backend=backend, progress=False)
+        if trainer.steps > steps:
+            raise RunError(f"{path} is already at step {trainer.steps:,}, past this sweep's {steps:,}")
+        yield trainer.steps
+        try:
+            with closing(trainer.stepping(schedule, stops)) as remaining:
+                yield from (1 for _ in remaining)
+        except DivergenceError as error:
+            diverged[path] = str(error)
+            yield steps - trainer.steps
+
+    diverged: dict[Path, str] = {}
+    with (
+        deferred_stop() as stops,
+        own_modes(where),
+        tqdm(total=steps * len(jobs), unit="step", disable=not progress) as bar,
+    ):
+        for first in range(0, len(jobs), at_once):
+            if not stops:
+                _in_turn([stepping(*job, stops) for job in jobs[first : first + at_once]], where, bar)
+    if stops:
+        raise RunError("the sweep was stopped; the same call resumes it")
+
+    finished = {name: [path for path in runs if path not in diverged] for name, runs in planned.items()}
+    loaded = {name: [load(path, device=where) for path in paths] for name, paths in finished.items() if paths}
+    comparable = {name: runs for name, runs in loaded.items() if has_gmam(runs[0])}
+    table = compare(comparable, largest) if comparable else None
+    if table:
+        table.write(folder / "gmam.json")
+    return Sweep(write_report(folder, finished, loaded, table, diverged), table, finished, diverged)
+
+
+def _planned(
+    variants: Mapping[str, Config] | Sequence[str], seeds: int | Sequence[int], out: Path
+) -> dict[str, dict[Path, Config]]:
+    if isinstance(variants, str) or not variants:
+        raise SettingError("variants must be a list of presets, or a mapping of names to configs, and not empty")
+    planned: dict[str, dict[Path, Config]] = {}
+    folders: dict[str, str] = {}
+    for name, config in (
+        variants if isinstance(variants, Mapping) else {n: Config.preset(n) for n in variants}
+    ).items():
+        if not isinstance(name, str) or not isinstance(config, Config):
+            raise SettingError(f"variant {name!r} must be a name with a fastgman.Config")
+        safe = re.sub(r"[^\w.,=+-]+", "_", name).strip(".") or "_"
+        if folders.setdefault(safe.casefold(), name) != name:
+            raise SettingError(f"variants {folders[safe.casefold()]!r} and {name!r} would share the folder {safe!r}")
+        chosen = (
+            seeds
+            if isinstance(seeds, Sequence) and seeds
+            else range(config.seed, config.seed + integer(1).check("seeds", seeds))
+        )
+        planned[name] = {out / safe / f"seed-{seed}": replace(config, seed=seed) for seed in chosen}
+    return planned
+
+
+def _in_turn(runs: list[Generator[int, None, None]], device: torch.device, bar: tqdm) -> None:
+    """One small run cannot fill a GPU, so each launches its steps on a stream of its own, and they overlap."""
+    with ExitStack() as stack:
+        lanes = {
+            stack.enter_context(closing(run)): torch.cuda.Stream(device) if device.type == "cuda" else None
+            for run in runs
+        }
+        while lanes:
+            for run, stream in list(lanes.items()):
+                with torch.cuda.stream(stream):
+                    done = next(run, None)
+                if done is None:
+                    del lanes[run]
+                else:
+                    bar.update(done)

@@ -1,0 +1,109 @@
+import csv
+import json
+import math
+
+import pytest
+import torch
+from torch import nn
+
+import fastgman
+from fastgman import Config, RunError, SettingError, Trainer, compare, gmam
+from fastgman.cli import main
+from tests.support.common import noise_images, small_trainer
+
+DATA = noise_images()
+
+
+def linear(weight, bias):
+    layer = nn.Linear(1, 1)
+    layer.weight.data, layer.bias.data = torch.tensor([[weight]]), torch.tensor([bias])
+    return layer
+
+
+def by_hand(fake, *slopes, **settings):
+    """A run whose generator always makes `fake`, and whose discriminators give the logit slope·x. The real x is 1."""
+    config, critics = Config(latent_dim=1, epsilon=0, **settings), [linear(slope, 0.0) for slope in slopes]
+    return Trainer(torch.ones(3, 1), config, generator=linear(0.0, fake), discriminators=critics)
+
+
+@pytest.mark.parametrize(
+    ("settings", "aggregate"),
+    [
+        ({"lam": 0}, lambda v: sum(v) / 2),
+        ({"lam": 0, "objective": "nonsaturating", "aggregate": "geometric"}, lambda v: -math.sqrt(v[0] * v[1])),
+        ({"lam": 5, "objective": "nonsaturating", "aggregate": "hypervolume"}, lambda v: sum(v) / 2),
+        (
+            {"lam": "learned"},
+            lambda v: sum(x * math.exp(0.126928 * x) for x in v) / sum(math.exp(0.126928 * x) for x in v),
+        ),
+        ({"aggregate": "max"}, max),
+    ],
+)
+def test_a_case_worked_by_hand(settings, aggregate):
+    """Slopes of log 3 and log 9 give D(1) = 3/4 and 9/10, D(0) = 1/2, and D(-1) = 1/4 and 1/10."""
+    a, b = by_hand(-1.0, math.log(3), math.log(9), **settings), by_hand(0.0, math.log(3))
+    first = math.log(aggregate([math.log(3 / 8), math.log(9 / 20)]) / aggregate([math.log(9 / 16), math.log(81 / 100)]))
+    second = math.log(math.log(9 / 16) / math.log(3 / 8))
+    result = gmam(a, b, torch.ones(3, 1))
+    assert (*result, result.score) == pytest.approx((first, second, first - second), rel=1e-5)
+    assert result.score > 0  # b's fakes lie nearer the real data
+    assert not result.indeterminate
+
+
+def test_two_sides_that_disagree_are_marked():
+    a, b = by_hand(-1.0, 1.0), by_hand(0.0, -1.0)
+    assert gmam(a, b, torch.ones(3, 1)).indeterminate
+    assert str(compare([a, b], torch.ones(3, 1))).count(" *") == 2 + 1  # and once in the legend
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"discriminators": 1},
+        {"diverse": True, "width": 32, "latent_dim": 5},
+        {"image_size": 32},
+        {"aggregate": "f-boost"},
+    ],
+)
+def test_it_is_zero_against_itself_and_antisymmetric_across_shapes(other):
+    a, b = small_trainer().fit(5), small_trainer(**other).fit(5)
+    assert gmam(a, a, DATA, count=50).score == gmam(b, b, DATA, count=50).score == 0
+    assert gmam(a, b, DATA, count=50).score == -gmam(b, a, DATA, count=50).score != 0
+
+
+def test_a_trained_generator_beats_a_barely_trained_one():
+    trainer = Trainer(None, Config(width=32, discriminators=2, batch_size=16), progress=False)
+    early, late = trainer.fit(20).snapshot(), trainer.fit(400).snapshot()
+    assert gmam(early, late, None).score > 0.5
+
+
+def test_it_is_refused_where_it_is_undefined():
+    with pytest.raises(RunError, match="log-loss, not on 'hinge'"):
+        gmam(small_trainer(), small_trainer(objective="hinge"), DATA)
+    with pytest.raises(RunError, match="cannot be compared"):
+        gmam(small_trainer(), small_trainer(data=noise_images(channels=3)), DATA)
+    with pytest.raises(SettingError, match="at least one run"):
+        compare([], DATA)
+
+
+def test_the_table_groups_seeds_and_is_written_as_json_and_csv(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runs = {
+        f"{name}-{seed}": small_trainer(f"{name}-{seed}", lam=lam, seed=seed).fit(3)
+        for name, lam in (("=a", 0), ("b", 9))
+        for seed in (0, 1)
+    }
+    for out in ("table.json", "table.csv"):
+        assert main(["compare", *runs, "--data", "demo", "--count", "20", "--out", out]) == 0
+    first, second = (gmam(f"=a-{seed}", f"b-{seed}", None, count=20).score for seed in (0, 1))
+    mean, deviation = (first + second) / 2, abs(first - second) / math.sqrt(2)
+    assert f"{mean:+.3f} ± {deviation:.3f}" in capsys.readouterr().out
+    table = json.loads((tmp_path / "table.json").read_text())
+    for cell in (table["scores"]["b-*"], table["pairs"]["=a-*"]["b-*"]):
+        assert (cell["mean"], cell["deviation"]) == pytest.approx((mean, deviation))
+    with (tmp_path / "table.csv").open() as file:
+        rows = {(row["variant"], row["opponent"]): float(row["gmam"]) for row in csv.DictReader(file)}
+    assert rows == pytest.approx(
+        {("b-*", ""): mean, ("b-*", "'=a-*"): mean, ("'=a-*", ""): -mean, ("'=a-*", "b-*"): -mean}
+    )
+    assert len(compare(["b-0", fastgman.load("b-0")], None, count=20).scores) == 2

@@ -1,0 +1,168 @@
+import json
+import math
+import pickle
+import struct
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import TensorDataset
+
+import fastgman
+from fastgman import DataError, Evaluator, RunError, evaluate, load_images
+from fastgman.cli import main
+from fastgman.data.labels import load_labels
+from fastgman.evaluation import classifier
+from fastgman.evaluation.quality import frechet_distance
+from tests.support.common import assert_equal_states, noise_images, seeded, small_trainer, state_of
+
+
+def with_moments(mean, root):
+    """Points whose sample mean and covariance are exactly `mean` and root·rootᵀ."""
+    x = torch.randn(500, len(mean), dtype=torch.float64, generator=seeded())
+    x -= x.mean(0)
+    white = x @ torch.linalg.inv(torch.linalg.cholesky(x.T @ x / 499)).T
+    return white @ torch.tensor(root, dtype=torch.float64).T + torch.tensor(mean)
+
+
+def test_the_frechet_distance_equals_the_closed_form():
+    assert frechet_distance(with_moments([0], [[1]]), with_moments([3], [[5]])) == pytest.approx(3**2 + 4**2)
+    # A = diag(1, 4) and B = [[1, 1], [1, 2]] do not commute. For 2×2, tr √(AB) = √(tr AB + 2·√(det AB)).
+    wanted = 5 + 5 + 3 - 2 * math.sqrt(9 + 2 * 2)
+    assert frechet_distance(
+        with_moments([0, 0], [[1, 0], [0, 2]]), with_moments([1, 2], [[1, 0], [1, 1]])
+    ) == pytest.approx(wanted)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return load_images(None), load_labels(None), Evaluator(None, count=2000)
+
+
+def test_real_blurred_and_one_class_digits_are_ranked_rightly(digits):
+    images, labels, evaluator = digits
+    blurred = torch.nn.functional.avg_pool2d(images[::3].float(), 5, 1, 2).round()
+    real, blurred, ones = map(evaluator.score_images, (images[::3], blurred, images[labels == 1]))
+    assert 5 * real["classifier_distance"] < blurred["classifier_distance"] < ones["classifier_distance"]
+    assert real["classifier_score"] > blurred["classifier_score"] > 2 > ones["classifier_score"]
+    assert (real["classes_covered"], ones["classes_covered"], real["classes"]) == (10, 1, 10)
+    assert real["classifier_accuracy"] > 0.95
+    assert not {"fid", "inception_score"} & real.keys()
+
+
+def test_scores_stay_finite_on_tiny_and_collapsed_sets(digits):
+    images, _, evaluator = digits
+    for few in (images[:2], images[:1].expand(50, -1, -1, -1), torch.zeros_like(images[:5])):
+        assert all(map(math.isfinite, evaluator.score_images(few).values()))
+    with pytest.raises(DataError, match="at least two"):
+        evaluator.score_images(images[:1])
+
+
+def test_a_run_and_its_samples_saved_as_png_score_the_same_from_the_cached_classifier(
+    digits, tmp_path, monkeypatch, capsys
+):
+    digits[2].score_images(digits[0][:2])
+    monkeypatch.setattr(classifier, "_train", None)
+    run, pictures = str(tmp_path / "run"), str(tmp_path / "pictures")
+    small_trainer(run, data=digits[0]).fit(20)
+    assert main(["sample", run, "--count", "300", "--out", pictures]) == 0
+    capsys.readouterr()
+    assert main(["evaluate", run, "--data", "demo", "--count", "300"]) == 0
+    assert json.loads(capsys.readouterr().out) == pytest.approx(evaluate(pictures, None, count=300), rel=1e-5)
+
+
+def test_labels_come_from_every_labelled_source(tmp_path):
+    images, labels = noise_images(4, 3, 32), [7, 2, 7, 3]
+    np.savez(tmp_path / "set.npz", images=images, labels=np.array(labels)[:, None])
+    (tmp_path / "idx").mkdir()
+    (tmp_path / "idx" / "train-images-idx3-ubyte").write_bytes(b"")
+    (tmp_path / "idx" / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2xBBI4B", 8, 1, 4, *labels))
+    (tmp_path / "cifar").mkdir()
+    (tmp_path / "cifar" / "data_batch_1").write_bytes(
+        pickle.dumps({"data": images.flatten(1).numpy(), "labels": labels})
+    )
+    for name in ("test/z/0.png", "train/a/0.png", "train/z/0.png", "val/b/0.png"):
+        (tmp_path / "tree" / name).parent.mkdir(parents=True)
+        Image.new("L", (16, 16)).save(tmp_path / "tree" / name)
+    for source in (*tmp_path.iterdir(), TensorDataset(images, torch.tensor(labels))):
+        assert load_labels(source).tolist() == [2, 0, 2, 1], source
+    for source in (images, TensorDataset(images), TensorDataset(images, torch.eye(4)), tmp_path / "tree" / "val"):
+        assert load_labels(source) is None
+    with pytest.raises(DataError, match="need labels"):
+        Evaluator(images, "classifier")
+    with pytest.raises(DataError, match="4 images and 3 labels"):
+        evaluate(images, images, labels=labels[:3])
+
+
+def test_training_keeps_the_best_checkpoint_across_a_resume_and_is_not_disturbed(tmp_path):
+    class Scripted:
+        def score(self, run):
+            return {"distance": {2: 5, 4: 1, 6: 3, 7: 2}[run.steps]}
+
+    small_trainer(tmp_path).fit(4, evaluate_every=2, evaluator=Scripted())
+    trainer = small_trainer(tmp_path).fit(7, evaluate_every=2, evaluator=Scripted())
+    rows = [json.loads(line) for line in (tmp_path / "evaluations.jsonl").read_text().splitlines()]
+    assert [(row["step"], row["distance"]) for row in rows] == [(2, 5), (4, 1), (6, 3), (7, 2)]
+    assert rows[0]["seconds"] < rows[1]["seconds"] < rows[2]["seconds"]
+    assert fastgman.load(tmp_path / "best.safetensors").steps == 4
+    assert_equal_states(state_of(trainer), state_of(small_trainer().fit(7)))
+
+
+def test_train_evaluates_against_its_own_labelled_data(tmp_path):
+    assert main(["train", "--out", str(tmp_path), "--width", "16", "--steps", "2", "--evaluate-every", "2"]) == 0
+    fastgman.Trainer(None, fastgman.load(tmp_path).config, tmp_path, progress=False).fit(3, evaluate_every=3)
+    rows = [json.loads(line) for line in (tmp_path / "evaluations.jsonl").read_text().splitlines()]
+    assert [row["classes"] for row in rows] == [10, 10]
+
+
+@pytest.fixture
+def fidelity(monkeypatch):
+    """torch-fidelity, with no way to download."""
+
+    def offline(*args, **kwargs):
+        raise OSError("no route")
+
+    module = pytest.importorskip("torch_fidelity")
+    monkeypatch.setattr(module.feature_extractor_inceptionv3, "load_state_dict_from_url", offline)
+    return module
+
+
+def test_inception_scores_equal_torch_fidelitys_own(fidelity, tmp_path, monkeypatch):
+    """The published weights cannot be had here, so the network has random ones."""
+    kind = fidelity.feature_extractor_inceptionv3.FeatureExtractorInceptionV3
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "load", lambda *args, **kwargs: None)
+        patch.setattr(kind, "load_state_dict", lambda self, state: None)
+        network = kind("inception-v3-compat", ["2048"], "unread")
+    for weight in network.parameters():
+        if weight.dim() > 1:
+            torch.nn.init.kaiming_normal_(weight, generator=seeded())
+    torch.save(network.state_dict(), weights := tmp_path / "weights.pth")
+
+    class Images(TensorDataset):
+        def __getitem__(self, index):
+            return self.tensors[0][index].expand(3, -1, -1)
+
+    real, fake = noise_images(6), noise_images(6, seed=1) // 3
+    ours = evaluate(fake, real, "inception", inception_weights=weights)
+    theirs = fidelity.calculate_metrics(
+        input1=Images(fake), input2=Images(real), fid=True, isc=True, kid=True, isc_splits=6, kid_subset_size=6,
+        feature_extractor_weights_path=weights, cuda=False, verbose=False, cache=False, save_cpu_ram=True,
+    )  # fmt: skip
+    names = {
+        "fid": "frechet_inception_distance",
+        "inception_score": "inception_score_mean",
+        "kid": "kernel_inception_distance_mean",
+    }
+    assert {name: ours[name] for name in names} == pytest.approx(
+        {name: theirs[names[name]] for name in names}, rel=1e-3
+    )
+
+
+def test_inception_weights_that_cannot_be_had_get_a_clear_message(fidelity, tmp_path):
+    with pytest.raises(RunError, match=r"cannot be downloaded \(no route\)\. Fetch https.*--inception-weights"):
+        evaluate(noise_images(), noise_images())
+    (tmp_path / "code.pth").write_bytes(pickle.dumps(print, 2))
+    with pytest.raises(RunError, match=r"code\.pth cannot be read"):
+        evaluate(noise_images(), noise_images(), inception_weights=tmp_path / "code.pth")
