@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .architecture import Architecture
 from .config import Config
-from .data.images import load_images
+from .data.images import Reading
 from .data.samples import BUILT_IN_SHAPES, Samples, is_built_in_shape, load_samples
 from .data.sources import Source
 from .errors import SettingError
@@ -19,7 +19,7 @@ _LARGEST_INPUT = 32  # lets added noise and normal latents through, but not pixe
 
 
 def assemble(
-    source: Source | Samples,
+    source: Source | Reading | Samples,
     config: Config,
     generator: nn.Module | None,
     discriminators: Iterable[nn.Module] | None,
@@ -33,7 +33,7 @@ def assemble(
     if members is not None:
         config = replace(config, discriminators=len(members))
     if generator is None:
-        data = load_images(source, config.image_size, progress=progress)
+        data = Reading.of(source, progress).images(config.image_size)
     else:
         shape = try_generator(generator, config, device)
         if members is None and not is_built_in_shape(shape):
@@ -41,7 +41,7 @@ def assemble(
                 f"the generator makes samples of shape {shape}. The built-in discriminators take "
                 f"{BUILT_IN_SHAPES}; for other shapes, give your own discriminators too"
             )
-        data = load_samples(source, shape, members is not None, progress)
+        data = load_samples(Reading.of(source, progress), shape, members is not None)
     shape = tuple(data.shape[1:])
     if members is not None:
         try_discriminators(members, config, shape, device)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -13,13 +12,13 @@ import torch
 from tqdm import tqdm
 
 from .config import TRAINING_COUNT, Config
-from .data.images import load_images
+from .data.images import Reading
 from .data.labels import load_labels
 from .data.samples import Samples
 from .data.sources import Source
 from .devices import choose_device, own_modes
 from .errors import RunError, SettingError
-from .evaluation.gmam import has_gmam
+from .evaluation.gmam import gmam, has_gmam
 from .evaluation.quality import Evaluator
 from .evaluation.report import write_report
 from .evaluation.table import Comparison, compare
@@ -30,7 +29,7 @@ from .runs.signals import deferred_stop
 from .trainer import Schedule, Trainer
 
 _SIDE_BY_SIDE_ON_A_GPU = 8
-_EVALUATIONS = 10
+_EVALUATIONS, _TRIAL_COUNT = 10, 32
 
 
 class Sweep(NamedTuple):
@@ -41,7 +40,7 @@ class Sweep(NamedTuple):
 
 
 def sweep(
-    data: Source,
+    data: Source | Reading,
     variants: Mapping[str, Config] | Sequence[str],
     out: str | PathLike[str],
     *,
@@ -71,26 +70,25 @@ def sweep(
     planned = _planned(variants, seeds, folder)
     jobs = [job for runs in planned.values() for job in runs.items()]
 
-    @cache
-    def samples(size: int | None) -> Samples:
-        return Samples(load_images(data, size, progress=progress))
-
-    largest = max((samples(config.image_size) for _, config in jobs), key=lambda each: each.host.shape[-1]).host
-    if evaluator is None and (labels := load_labels(data)) is not None:
-        evaluator = Evaluator(largest, labels=labels, count=TRAINING_COUNT, device=where)
+    reading = Reading.of(data, progress)
+    samples = {size: Samples(reading.images(size)) for size in dict.fromkeys(config.image_size for _, config in jobs)}
+    if evaluator is None and (labels := load_labels(reading)) is not None:
+        evaluator = Evaluator(reading, labels=labels, count=TRAINING_COUNT, device=where)
     schedule = Schedule(
         steps, evaluate_every=(every or max(steps // _EVALUATIONS, 1)) if evaluator else None, evaluator=evaluator
     )
 
     def stepping(path: Path, config: Config, stops: list[int]) -> Generator[int, None, None]:
         """Yields how many more steps are done."""
-        trainer = Trainer(samples(config.image_size), config, path, device=where, backend=backend, progress=False)
+        trainer = Trainer(samples[config.image_size], config, path, device=where, backend=backend, progress=False)
         if trainer.steps > steps:
             raise RunError(f"{path} is already at step {trainer.steps:,}, past this sweep's {steps:,}")
         yield trainer.steps
         try:
             with closing(trainer.stepping(schedule, stops)) as remaining:
                 yield from (1 for _ in remaining)
+            if has_gmam(run := trainer.snapshot()) and not stops:
+                gmam(run, run, reading, count=_TRIAL_COUNT)  # finite weights may still give NaN in evaluation mode
         except DivergenceError as error:
             diverged[path] = str(error)
             yield steps - trainer.steps
@@ -110,10 +108,10 @@ def sweep(
     finished = {name: [path for path in runs if path not in diverged] for name, runs in planned.items()}
     loaded = {name: [load(path, device=where) for path in paths] for name, paths in finished.items() if paths}
     comparable = {name: runs for name, runs in loaded.items() if has_gmam(runs[0])}
-    table = compare(comparable, largest) if comparable else None
+    table = compare(comparable, reading) if comparable else None
     if table:
         table.write(folder / "gmam.json")
-    return Sweep(write_report(folder, finished, loaded, table, diverged), table, finished, diverged)
+    return Sweep(write_report(folder, finished, loaded, table, diverged, at_once > 1), table, finished, diverged)
 
 
 def _planned(

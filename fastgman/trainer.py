@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from .assembly import assemble, own_batch
 from .config import BACKENDS, MEANS, TRAINING_COUNT, Config
+from .data.images import Reading
 from .data.labels import load_labels
 from .data.samples import Samples
 from .data.sources import Source
@@ -65,7 +66,7 @@ class Trainer:
 
     def __init__(
         self,
-        data: Source | Samples = None,
+        data: Source | Reading | Samples = None,
         config: Config | None = None,
         out: str | PathLike[str] | None = None,
         *,
@@ -179,9 +180,10 @@ class Trainer:
                     reviewed = monotonic()
                 if folder:
                     folder.seconds += monotonic() - started
-                    if keep or evaluate or started - saved >= schedule.save_seconds:
-                        recorder.save(bool(keep), schedule.evaluator if evaluate else None)
-                        saved = monotonic()
+                    due = started - saved >= schedule.save_seconds
+                    if keep or evaluate or due:
+                        recorder.save(bool(keep), schedule.evaluator if evaluate else None, pictures=bool(keep or due))
+                        saved = monotonic() if keep or due else saved
                 yield
             recorder.save(scorer=None if stops else schedule.evaluator)
         if stops and folder and self._progress:
@@ -196,7 +198,7 @@ class Trainer:
     def snapshot(self) -> Run:
         """The run as it is now, as `load` would give it."""
         if self._run is None or self._run.steps != self._steps:
-            self._run = Run(self._architecture, self._backend.state(), self.device)
+            self._run = Run(self._architecture, self._backend.state(), self.device, self._samples.digest)
         return self._run
 
     def sample(self, count: int, seed: int | None = None) -> Tensor:

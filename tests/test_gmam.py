@@ -86,6 +86,17 @@ def test_it_is_refused_where_it_is_undefined():
         compare([], DATA)
 
 
+def test_a_score_is_the_sum_of_its_column_whatever_the_numbers_of_seeds():
+    runs = {
+        name: [small_trainer(seed=10 * count + i).fit(1) for i in range(count)]
+        for name, count in zip("abc", (3, 2, 1), strict=True)
+    }
+    runs["d"] = runs["a"][1:]
+    table = compare(runs, DATA, count=20)
+    for name, score in table.scores.items():
+        assert score.mean == pytest.approx(sum(row[name].mean for row in table.pairs.values()))
+
+
 def test_the_table_groups_seeds_and_is_written_as_json_and_csv(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runs = {
@@ -106,4 +117,6 @@ def test_the_table_groups_seeds_and_is_written_as_json_and_csv(tmp_path, monkeyp
     assert rows == pytest.approx(
         {("b-*", ""): mean, ("b-*", "'=a-*"): mean, ("'=a-*", ""): -mean, ("'=a-*", "b-*"): -mean}
     )
+    assert table["pairs"]["=a-*"]["b-*"]["first"] - table["pairs"]["=a-*"]["b-*"]["second"] == pytest.approx(mean)
+    assert len(compare(["b-0", small_trainer(data=DATA // 2, lam=9, seed=1).fit(3)], None, count=20).scores) == 2
     assert len(compare(["b-0", fastgman.load("b-0")], None, count=20).scores) == 2

@@ -1,6 +1,7 @@
 import json
 import math
 import pickle
+import shutil
 import struct
 
 import numpy as np
@@ -51,6 +52,18 @@ def test_real_blurred_and_one_class_digits_are_ranked_rightly(digits):
     assert not {"fid", "inception_score"} & real.keys()
 
 
+def test_a_set_sorted_by_class_is_sampled_at_random(digits):
+    assert digits[2].score_images(digits[0])["classes_covered"] == 10
+
+
+def test_large_images_are_scored_at_their_own_size(monkeypatch):
+    monkeypatch.setattr(classifier, "_STEPS", 1)
+    data = noise_images(20, 1, 128)
+    run, evaluator = small_trainer(data=data, image_size=128).snapshot(), Evaluator(data, labels=[0, 1] * 10, count=4)
+    with pytest.warns(UserWarning, match="as often as a guess"):
+        assert evaluator.score(run) == pytest.approx(evaluator.score_images(run.sample(4, seed=0)), rel=1e-4)
+
+
 def test_scores_stay_finite_on_tiny_and_collapsed_sets(digits):
     images, _, evaluator = digits
     for few in (images[:2], images[:1].expand(50, -1, -1, -1), torch.zeros_like(images[:5])):
@@ -87,7 +100,15 @@ def test_labels_come_from_every_labelled_source(tmp_path):
         Image.new("L", (16, 16)).save(tmp_path / "tree" / name)
     for source in (*tmp_path.iterdir(), TensorDataset(images, torch.tensor(labels))):
         assert load_labels(source).tolist() == [2, 0, 2, 1], source
-    for source in (images, TensorDataset(images), TensorDataset(images, torch.eye(4)), tmp_path / "tree" / "val"):
+    for name in ("train", "validation", "01000"):
+        shutil.copytree(tmp_path / "tree" / "val" / "b", tmp_path / "splits" / name)
+    for source in (
+        tmp_path / "splits",
+        images,
+        TensorDataset(images),
+        TensorDataset(images, torch.eye(4)),
+        tmp_path / "tree" / "val",
+    ):
         assert load_labels(source) is None
     with pytest.raises(DataError, match="need labels"):
         Evaluator(images, "classifier")
@@ -97,8 +118,13 @@ def test_labels_come_from_every_labelled_source(tmp_path):
 
 def test_training_keeps_the_best_checkpoint_across_a_resume_and_is_not_disturbed(tmp_path):
     class Scripted:
+        scale = 1
+
         def score(self, run):
-            return {"distance": {2: 5, 4: 1, 6: 3, 7: 2}[run.steps]}
+            return {"distance": self.scale * {2: 5, 4: 1, 6: 3, 7: 2, 8: 4}[run.steps]}
+
+        def identity(self, run):
+            return str(self.scale)
 
     small_trainer(tmp_path).fit(4, evaluate_every=2, evaluator=Scripted())
     trainer = small_trainer(tmp_path).fit(7, evaluate_every=2, evaluator=Scripted())
@@ -107,6 +133,9 @@ def test_training_keeps_the_best_checkpoint_across_a_resume_and_is_not_disturbed
     assert rows[0]["seconds"] < rows[1]["seconds"] < rows[2]["seconds"]
     assert fastgman.load(tmp_path / "best.safetensors").steps == 4
     assert_equal_states(state_of(trainer), state_of(small_trainer().fit(7)))
+    Scripted.scale = 0.01  # another measure, by which every run looks better
+    trainer.fit(8, evaluate_every=2, evaluator=Scripted())
+    assert fastgman.load(tmp_path / "best.safetensors").steps == 4
 
 
 def test_train_evaluates_against_its_own_labelled_data(tmp_path):

@@ -4,14 +4,19 @@ import subprocess
 import sys
 from dataclasses import replace
 from html.parser import HTMLParser
+from unittest import mock
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.torch import load_file
 
 import fastgman
 from fastgman import Config, RunError, SettingError, sweep, sweeps
 from fastgman.cli import main
+from fastgman.data.images import Reading
+from fastgman.digests import digest_of
+from fastgman.evaluation import classifier
 from fastgman.evaluation.charts import steadiness
 from tests.support.common import ROOT, SMALL, assert_equal_states, noise_images, small_trainer, state_of
 
@@ -38,10 +43,8 @@ def small_sweep(out, variants=VARIANTS, **options):
 
 
 def test_runs_side_by_side_equal_runs_alone_and_the_data_load_once(tmp_path, monkeypatch):
-    loads, load_images = [], sweeps.load_images
-    monkeypatch.setattr(
-        sweeps, "load_images", lambda *args, **options: loads.append(args) or load_images(*args, **options)
-    )
+    loads, read = [], Reading._read
+    monkeypatch.setattr(Reading, "_read", lambda *args: loads.append(args) or read(*args))
     result = small_sweep(tmp_path, side_by_side=3)
     assert len(loads) == 1
     alone = small_trainer(aggregate="max", seed=1).fit(6)
@@ -81,6 +84,27 @@ def test_a_diverged_run_is_reported_and_names_stay_text(tmp_path):
     assert odd in page.texts
     for wanted in ("training diverged at step", "undefined for critics .*: hinge", "no quality scores"):
         assert re.search(wanted, " ".join(page.texts))
+
+
+def test_a_run_that_fails_only_when_it_is_judged_is_reported_as_diverged(tmp_path):
+    result = small_sweep(tmp_path, {"calm": BASE, "wild": replace(BASE, lr=1e12)}, steps=1)
+    assert (len(result.diverged), list(result.table.scores)) == (2, ["calm"])
+
+
+def test_options_for_the_data_apply_at_each_variants_own_size_and_to_the_labels(tmp_path):
+    for index, image in enumerate(noise_images(6, 3, 128).permute(0, 2, 3, 1).numpy()):
+        (tmp_path / "set" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "set" / "ab"[index % 2] / f"{index}.png")
+    (tmp_path / "set" / "a" / "bad.png").write_text("junk")
+    data, run = str(tmp_path / "set"), tmp_path / "out" / "gan,image_size=128" / "seed-0"
+    flags = "--variants gan,image_size=128 --seeds 1 --steps 1 --width 16 --batch-size 1 --channels 1 --skip-bad"
+    with pytest.warns(UserWarning, match="skipped"):
+        wanted = fastgman.load_images(data, 128, 1, skip_bad=True)
+    with mock.patch.object(sweeps, "TRAINING_COUNT", 4), mock.patch.object(classifier, "_STEPS", 1):
+        assert main(["sweep", data, *flags.split(), "--out", str(tmp_path / "out")]) == 0
+        assert main(["evaluate", str(run), "--data", data, "--skip-bad", "--count", "4"]) == 0
+    assert fastgman.load(run).data_digest == digest_of(wanted)
+    assert (run / "best.safetensors").exists()
 
 
 def test_the_command_ends_with_a_self_contained_report(tmp_path, capsys):

@@ -18,7 +18,7 @@ def train(args: Namespace) -> None:
     config, out = config_of(args), args.out or Path("runs", _name_of(args.data))
     integer(0).check("--steps", args.steps)
     every = {name: (integer(1) | OFF).check(name, getattr(args, name)) for name in ("keep_every", "evaluate_every")}
-    data = _converted(args, config.image_size)
+    data = _reading(args)
     options = {name: getattr(args, name) for name in ("device", "backend", "progress", "tensorboard")}
     trainer = fastgman.Trainer(data, config, out, **options)
     trainer.fit(args.steps, **every, evaluator=_evaluator(args, data) if args.evaluate_every else None)
@@ -28,9 +28,9 @@ def train(args: Namespace) -> None:
 def sweep(args: Namespace) -> None:
     """Train variants with several seeds each, and write a report."""
     variants = {variant: config_of(args, variant) for variant in args.variants}
-    data, out = _converted(args, config_of(args).image_size), args.out or Path("runs", f"{_name_of(args.data)}-sweep")
+    data, out = _reading(args), args.out or Path("runs", f"{_name_of(args.data)}-sweep")
     asked = args.metric != "auto" or args.inception_weights or args.evaluate_every
-    evaluator = _evaluator(args, data) if asked or (data is not args.data and _labels(args) is not None) else None
+    evaluator = _evaluator(args, data) if asked else None
     names = ("steps", "seeds", "evaluate_every", "side_by_side", "device", "backend", "progress")
     result = fastgman.sweep(data, variants, out, evaluator=evaluator, **{name: getattr(args, name) for name in names})
     for path, why in result.diverged.items():
@@ -61,7 +61,7 @@ def export(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     """Score a run's samples against real images, and print the scores as JSON."""
     options = {name: getattr(args, name) for name in ("count", "seed", "inception_weights", "device")}
-    print(json.dumps(fastgman.evaluate(args.run, args.data, args.metric, progress=True, **options), indent=1))
+    print(json.dumps(fastgman.evaluate(args.run, _reading(args), args.metric, progress=True, **options), indent=1))
 
 
 def compare(args: Namespace) -> None:
@@ -69,27 +69,21 @@ def compare(args: Namespace) -> None:
     from ..evaluation.table import check_table_path
 
     out = args.out and check_table_path(args.out)
-    table = fastgman.compare(args.runs, args.data, count=args.count, seed=args.seed, device=args.device)
+    table = fastgman.compare(args.runs, _reading(args), count=args.count, seed=args.seed, device=args.device)
     print(table)
     if out:
         table.write(out)
 
 
-def _converted(args: Namespace, size: int | None) -> Any:
-    if not (args.channels or args.skip_bad):
-        return args.data
-    return fastgman.load_images(args.data, size, args.channels, skip_bad=args.skip_bad, progress=args.progress)
+def _reading(args: Namespace) -> Any:
+    from ..data.images import Reading
 
-
-def _labels(args: Namespace) -> Any:
-    from ..data.labels import load_labels
-
-    return None if args.metric == "inception" else load_labels(args.data)
+    return Reading(args.data, vars(args).get("channels"), args.skip_bad, vars(args).get("progress", True))
 
 
 def _evaluator(args: Namespace, data: Any) -> Any:
     options = {"inception_weights": args.inception_weights, "device": args.device, "count": TRAINING_COUNT}
-    return fastgman.Evaluator(data, args.metric, labels=_labels(args), **options)
+    return fastgman.Evaluator(data, args.metric, **options)
 
 
 def _name_of(data: str | None) -> str:

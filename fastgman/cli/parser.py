@@ -66,6 +66,8 @@ def build_parser() -> ArgumentParser:
 
     for each in (evaluate, compare):
         each.add_argument("--data", required=True, metavar="DATA", help=_DATA)
+    for each in (train, evaluate, compare, sweep):
+        each.add_argument("--skip-bad", action="store_true", help="leave out images that cannot be read")
     for each in (sample, evaluate, compare):
         each.add_argument("--seed", type=int, default=0, help="decides the latents (default: %(default)s)")
     for each in (train, sample, evaluate, compare, sweep):
@@ -78,7 +80,6 @@ def _add_training(command: ArgumentParser, out: str) -> None:
     command.add_argument("--out", type=Path, metavar="DIR", help=out)
     command.add_argument("--steps", type=int, default=2000, metavar="N", help="steps in all (default: %(default)s)")
     command.add_argument("--channels", type=int, choices=(1, 3, 4), help="convert to grey, RGB or RGBA")
-    command.add_argument("--skip-bad", action="store_true", help="leave out images that cannot be read")
     command.add_argument("--evaluate-every", type=int, metavar="N", help="score every N steps, and keep the best")
     _add_scoring(command)
     command.add_argument("--backend", choices=BACKENDS, default="auto", help="what computes the step (default: auto)")

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from itertools import product
 from statistics import median_low
 
 import numpy as np
@@ -39,35 +40,65 @@ def load_images(
         (one_of(*IMAGE_SIZES) | OFF).check("size", size),
         (one_of(*CHANNELS) | OFF).check("channels", channels),
     )
-    with contents_of(path) as contents:
-        return images_in(contents, name_of(path), size, channels, skip_bad, progress)
+    return Reading(path, channels, skip_bad, progress).images(size)
 
 
-def images_in(
-    contents: Contents, name: str, size: int | None, channels: int | None, skip_bad: bool, progress: bool
-) -> Tensor:
-    if isinstance(contents, np.ndarray):
-        array = channels_first(contents)
-        shapes, span = [array.shape[1:]], value_range(array)
-    else:
-        reader = ItemReader(contents, skip_bad, progress)
-        shapes, span = [facts[:3] for facts in reader.facts], reader.value_range
-    is_mnist = all(shape[1:] == (MNIST_SIDE, MNIST_SIDE) for shape in shapes)
-    size = size or (PADDED_SIDE if is_mnist else _default_size(median_low(min(shape[1:]) for shape in shapes)))
-    pads, target = is_mnist and size in IMAGE_SIZES, (channels or max(shape[0] for shape in shapes), size, size)
+class Reading:
+    """A source with the options for reading it. It reads each size once, for all who share it."""
 
-    if isinstance(contents, np.ndarray):
-        images = _converted(array, span, target, pads)
-    else:
-        images = _allocated(len(shapes), target)
-        reader.decode_into(images, pads)
-    if progress:
-        found = f"of {_written(shapes[0])}" if len(set(shapes)) == 1 else "of several shapes"
-        done = "" if set(shapes) == {target} else f", {_verb(pads and size == PADDED_SIDE)} to {_written(target)}"
-        print(f"{name}: {len(images):,} images {found} in [{span[0]}, {span[1]}]{done}", file=sys.stderr)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # a memory map
-        return torch.from_numpy(images)
+    def __init__(
+        self, source: Source, channels: int | None = None, skip_bad: bool = False, progress: bool = False
+    ) -> None:
+        self.source, self.skip_bad, self._channels, self._progress = source, skip_bad, channels, progress
+        self.skipped: set[int] | None = None  # the places of the bad images, once the source has been read
+        self._loaded: dict[tuple[int | None, int | None], Tensor] = {}
+
+    @classmethod
+    def of(cls, source: "Source | Reading", progress: bool = False) -> "Reading":
+        return source if isinstance(source, Reading) else cls(source, progress=progress)
+
+    def images(
+        self, size: int | None, channels: int | None = None, largest_default: int = _LARGEST_DEFAULT_SIZE
+    ) -> Tensor:
+        channels = channels or self._channels
+        if (size, channels) not in self._loaded:
+            with contents_of(self.source) as contents:
+                images = self._read(contents, size, channels, largest_default)
+            for key in product((size, images.shape[2]), (channels, images.shape[1])):
+                self._loaded.setdefault(key, images)
+        return self._loaded[size, channels]
+
+    def _read(self, contents: Contents, size: int | None, channels: int | None, largest_default: int) -> Tensor:
+        if isinstance(contents, np.ndarray):
+            array, self.skipped = channels_first(contents), set()
+            shapes, span = [array.shape[1:]], value_range(array)
+        else:
+            reader = ItemReader(contents, self.skip_bad, self._progress)
+            shapes, span, self.skipped = [facts[:3] for facts in reader.facts], reader.value_range, set(reader.bad)
+        is_mnist = all(shape[1:] == (MNIST_SIDE, MNIST_SIDE) for shape in shapes)
+        side = min(median_low(min(shape[1:]) for shape in shapes), largest_default)
+        size = size or (
+            PADDED_SIDE if is_mnist else max((each for each in IMAGE_SIZES if each <= side), default=IMAGE_SIZES[0])
+        )
+        pads, target = is_mnist and size in IMAGE_SIZES, (channels or max(shape[0] for shape in shapes), size, size)
+
+        if isinstance(contents, np.ndarray):
+            images = _converted(array, span, target, pads)
+        else:
+            images = _allocated(len(shapes), target)
+            reader.decode_into(images, pads)
+        if self._progress:
+            found = f"of {_written(shapes[0])}" if len(set(shapes)) == 1 else "of several shapes"
+            verb = "padded" if pads and size == PADDED_SIDE else "cropped and resized"
+            verb = "converted" if all(shape[1:] == target[1:] for shape in shapes) else verb
+            done = "" if set(shapes) == {target} else f", {verb} to {_written(target)}"
+            print(
+                f"{name_of(self.source)}: {len(images):,} images {found} in [{span[0]}, {span[1]}]{done}",
+                file=sys.stderr,
+            )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # a memory map
+            return torch.from_numpy(images)
 
 
 def as_rgb(images: Tensor) -> Tensor:
@@ -81,14 +112,6 @@ def as_rgb(images: Tensor) -> Tensor:
 
 def _written(shape: tuple[int, ...]) -> str:
     return "×".join(map(str, shape))
-
-
-def _verb(only_padded: bool) -> str:
-    return "padded" if only_padded else "cropped and resized"
-
-
-def _default_size(side: int) -> int:
-    return max((size for size in IMAGE_SIZES if size <= min(side, _LARGEST_DEFAULT_SIZE)), default=IMAGE_SIZES[0])
 
 
 def _allocated(count: int, shape: tuple[int, int, int]) -> np.ndarray:

@@ -34,7 +34,7 @@ class Facts(NamedTuple):
 class ItemReader:
     def __init__(self, items: Iterable[tuple[str, Item]], skip_bad: bool, progress: bool) -> None:
         self._items, self._skip_bad, self._progress = items, skip_bad, progress
-        self._bad: dict[str, str] = {}  # why each skipped item was skipped
+        self.bad: dict[int, str] = {}  # each skipped item's place, and its name with the reason
         self.facts = list(
             self._each(
                 partial(_facts_of, decodes=skip_bad), "checking", len(items) if isinstance(items, list) else None
@@ -64,8 +64,8 @@ class ItemReader:
             out[min(count, len(out)) - 1] = pixels
         if count != len(out):
             raise DataError(f"it gave {len(out):,} items the first time and {count:,} the second")
-        if self._bad:
-            warnings.warn(f"skipped {len(self._bad):,} bad images: {self._skips()}", stacklevel=2)
+        if self.bad:
+            warnings.warn(f"skipped {len(self.bad):,} bad images: {self._skips()}", stacklevel=2)
 
     def _each(self, work: Callable[[Item], Result], label: str, total: int | None) -> Iterator[Result]:
         """Results in order, from a pool of threads: Pillow lets go of the interpreter while it decodes."""
@@ -77,32 +77,34 @@ class ItemReader:
                 return named[0], error
 
         source, any_good = iter(self._items), False
-        wanted = (named for named in source if named[0] not in self._bad)
+        wanted = ((place, named) for place, named in enumerate(source) if place not in self.bad)
         with (
             ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool,
             tqdm(desc=label, total=total, unit="image", delay=1, leave=False, disable=not self._progress) as bar,
             closing(source) if isinstance(source, Generator) else nullcontext(),
         ):
             while chunk := list(islice(wanted, _IN_FLIGHT)):
-                for name, result in pool.map(attempt, chunk):
+                for (place, _), (name, result) in zip(
+                    chunk, pool.map(attempt, (named for _, named in chunk)), strict=True
+                ):
                     if isinstance(result, Exception):
-                        self._reject(name, result)
+                        self._reject(place, name, result)
                     else:
                         any_good = True
                         yield result
                 bar.update(len(chunk))
         if not any_good:
-            raise DataError(f"it holds no images that can be read{': ' * bool(self._bad)}{self._skips()}")
+            raise DataError(f"it holds no images that can be read{': ' * bool(self.bad)}{self._skips()}")
 
-    def _reject(self, name: str, error: Exception) -> None:
+    def _reject(self, place: int, name: str, error: Exception) -> None:
         why = "it is damaged, or in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
         if not self._skip_bad:
             raise DataError(f"{name}: {why}. To leave bad images out, use skip_bad (--skip-bad)") from error
-        self._bad[name] = str(why)
+        self.bad[place] = f"{name} ({why})"
 
     def _skips(self) -> str:
-        listed = [f"{name} ({why})" for name, why in islice(self._bad.items(), _NAMED_SKIPS)]
-        return ", ".join(listed + ["…"] * (len(self._bad) > _NAMED_SKIPS))
+        listed = list(islice(self.bad.values(), _NAMED_SKIPS))
+        return ", ".join(listed + ["…"] * (len(self.bad) > _NAMED_SKIPS))
 
 
 def _facts_of(item: Item, decodes: bool) -> Facts:

@@ -1,5 +1,6 @@
 """The classes that come with a set of images."""
 
+import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -12,21 +13,33 @@ from torch import Tensor
 from ..errors import DataError
 from . import array_files
 from .datasets import Items, is_dataset
+from .images import Reading
 from .sources import Source, contents_of, path_of, read_with
 
 _NPZ_KEYS = ("labels", "y_train", "train_labels")
+_NO_CLASS = re.compile(
+    r"|(train|test|val|eval|dev|part|shard|batch)(ing|id|idation)?[_-]?\d*|\d{5,}", re.IGNORECASE
+)  # splits and shards
 
 
-def load_labels(source: Source) -> Tensor | None:
+def load_labels(data: Source | Reading) -> Tensor | None:
     """int64 [n] in the order of `load_images`, or None if the source has fewer than two classes."""
+    reading = Reading.of(data)
+    source = reading.source
     if source is None or isinstance(source, str | PathLike):
         found = _in_files(path_of(source))
     elif is_dataset(source) and not isinstance(source, np.ndarray | Tensor):
         found = Items(source).labels()
     else:
         return None
+    if found is None:
+        return None
+    if reading.skip_bad:
+        if reading.skipped is None:
+            reading.images(None)
+        found = [label for place, label in enumerate(found) if place not in (reading.skipped or ())]
     try:
-        return None if found is None else as_classes(found)
+        return as_classes(found)
     except DataError:  # such as CelebA's 40 attributes: the data are simply not labelled by class
         return None
 
@@ -59,6 +72,7 @@ def _in_files(path: Path) -> Sequence[Any] | np.ndarray | None:
         return [label for batch in batches for label in read_with(array_files.read_cifar_batch, batch)[1]]
     with contents_of(path) as contents:
         # An image's class is the name of its folder, so train/cat and test/cat are one class.
-        return (
-            [name.rpartition("/")[0].rpartition("/")[2] for name, _ in contents] if isinstance(contents, list) else None
+        folders = (
+            [name.rpartition("/")[0].rpartition("/")[2] for name, _ in contents] if isinstance(contents, list) else []
         )
+    return None if all(_NO_CLASS.fullmatch(folder) for folder in set(folders)) else folders

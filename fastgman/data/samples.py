@@ -12,8 +12,8 @@ from ..digests import digest_of
 from ..errors import DataError
 from .arrays import CHANNELS, as_bytes, channels_first, value_range
 from .datasets import Items
-from .images import images_in
-from .sources import Contents, Source, contents_of, name_of
+from .images import Reading
+from .sources import Contents, contents_of
 
 BUILT_IN_SHAPES = f"[C, S, S] with C in {CHANNELS} and S in {IMAGE_SIZES}"
 
@@ -38,24 +38,34 @@ def is_built_in_shape(shape: tuple[int, ...]) -> bool:
     return is_image_shape(shape) and shape[1] == shape[2] and shape[1] in IMAGE_SIZES
 
 
-def load_samples(source: Source, shape: tuple[int, ...], any_numbers: bool, progress: bool) -> Tensor:
-    """[n, *shape] as uint8 pixels. With `any_numbers`, arrays that are not pixels stay as they are, in float32."""
-    with contents_of(source) as contents:
-        if any_numbers and isinstance(contents := _stacked(contents), np.ndarray):
-            if contents.dtype.kind not in "buif" or contents.ndim == 0 or contents.size == 0:
-                raise DataError(f"samples must be numbers, and at least one, not {contents.dtype} {contents.shape}")
-            pixels = contents.dtype == np.uint8 or (contents.dtype.kind != "f" and contents.ndim > 2)
-            if (arranged := _arranged(contents, shape)) is not None and not (pixels and is_built_in_shape(shape)):
-                return torch.tensor(as_bytes(arranged, *value_range(arranged))) if pixels else _floats(arranged)
-            if not pixels:
-                raise DataError(f"its samples have shape {contents.shape[1:]}, and the generator's {shape}")
-        if not is_image_shape(shape) or shape[1] != shape[2]:
-            raise DataError(f"images can be fitted to [C, S, S] only, and the generator's samples have shape {shape}")
-        images = images_in(contents, name_of(source), shape[1], None, False, progress)
-        if images.shape[1] != shape[0]:
-            mend = f"convert them with load_images(..., channels={shape[0]})"
-            raise DataError(f"the images have {images.shape[1]} channels, and the generator's {shape[0]}; {mend}")
-        return images
+def load_samples(reading: Reading, shape: tuple[int, ...], any_numbers: bool, converts: bool = False) -> Tensor:
+    """[n, *shape] as uint8 pixels, whose channels must fit unless it `converts` them.
+
+    With `any_numbers`, arrays that are not pixels stay as they are, in float32.
+    """
+    if any_numbers:
+        with contents_of(reading.source) as contents:
+            if isinstance(array := _stacked(contents), np.ndarray) and (samples := _as_given(array, shape)) is not None:
+                return samples
+    if not is_image_shape(shape) or shape[1] != shape[2]:
+        raise DataError(f"images can be fitted to [C, S, S] only, and the generator's samples have shape {shape}")
+    images = reading.images(shape[1], shape[0] if converts else None)
+    if images.shape[1] != shape[0]:
+        mend = f"convert them with load_images(..., channels={shape[0]})"
+        raise DataError(f"the images have {images.shape[1]} channels, and the generator's {shape[0]}; {mend}")
+    return images
+
+
+def _as_given(array: np.ndarray, shape: tuple[int, ...]) -> Tensor | None:
+    """None for pixels that are to be fitted as images."""
+    if array.dtype.kind not in "buif" or array.ndim == 0 or array.size == 0:
+        raise DataError(f"samples must be numbers, and at least one, not {array.dtype} {array.shape}")
+    pixels, arranged = array.dtype == np.uint8 or (array.dtype.kind != "f" and array.ndim > 2), _arranged(array, shape)
+    if pixels and (arranged is None or is_built_in_shape(shape)):
+        return None
+    if arranged is None:
+        raise DataError(f"its samples have shape {array.shape[1:]}, and the generator's {shape}")
+    return torch.tensor(as_bytes(arranged, *value_range(arranged))) if pixels else _floats(arranged)
 
 
 def _stacked(contents: Contents) -> Contents:

@@ -1,5 +1,6 @@
 """A small classifier of the user's own labelled images, trained on the spot and cached."""
 
+import warnings
 from contextlib import suppress
 
 import torch
@@ -17,6 +18,7 @@ _RECIPE = 1  # part of the cache's key: raise it with any change here
 _SIDE, _FEATURES = 32, 64
 _STEPS, _BATCH, _LR = 600, 128, 3e-3
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 10, 2000
+_LEAST_SKILL = 0.1  # of the way from always naming the commonest class to being always right
 
 
 class Classifier(nn.Module):
@@ -54,6 +56,9 @@ def classifier_for(images: Tensor, labels: Tensor) -> Classifier:
             _train(classifier, images, labels)
             with suppress(RunError), replacing(path) as file:  # without a cache it is only slower
                 file.write(save(classifier.state_dict()))
+    if classifier.accuracy < (chance := labels.bincount().max() / len(labels)) + (1 - chance) * _LEAST_SKILL:
+        guess = f"the classifier is right on {classifier.accuracy:.0%} of new images, about as often as a guess"
+        warnings.warn(f"{guess}, so its scores mean little; use the metric 'inception'", stacklevel=2)
     return classifier.requires_grad_(False)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from ..data.images import Reading
 from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
 from ..devices import CPU, own_modes, seeded
@@ -17,6 +18,7 @@ from ..formulas import MAGNITUDE_FLOOR
 from ..game import Game
 from ..objectives import OBJECTIVES
 from ..rules import SEED, integer
+from ..runs.health import DivergenceError
 from ..runs.loading import load
 from ..runs.run import Run
 from ..state import RAW_LAM, booster_state, copy_into
@@ -55,7 +57,7 @@ class Gmam(NamedTuple):
         return self.first * self.second > 0
 
 
-def gmam(run_a: RunLike, run_b: RunLike, data: Source, *, count: int = COUNT, seed: int = 0) -> Gmam:
+def gmam(run_a: RunLike, run_b: RunLike, data: Source | Reading, *, count: int = COUNT, seed: int = 0) -> Gmam:
     """Compare two runs, given as folders, `Run`s or `Trainer`s, on `count` real and as many fake samples."""
     return Arena(data, count, seed).gmam(as_run(run_a), as_run(run_b))
 
@@ -67,8 +69,12 @@ def has_gmam(run: Run) -> bool:
 class Arena:
     """Holds the real samples and the seed that every term shares, and what has been computed from them."""
 
-    def __init__(self, data: Source, count: int, seed: int) -> None:
-        self._data, self._count, self._seed = data, integer(1).check("count", count), SEED.check("seed", seed)
+    def __init__(self, data: Source | Reading, count: int, seed: int) -> None:
+        self._data, self._count, self._seed = (
+            Reading.of(data),
+            integer(1).check("count", count),
+            SEED.check("seed", seed),
+        )
         self._real: dict[tuple[int, ...], Tensor] = {}
         self._fakes: dict[Run, Tensor] = {}
         self._real_logits: dict[Run, Tensor] = {}
@@ -89,15 +95,15 @@ class Arena:
                 if judge not in self._real_logits:
                     self._real_logits[judge] = _logits(judge, self._real_for(judge))
                 fake = _logits(judge, _fitted(self._fakes_of(maker), judge.architecture.shape))
-                self._aggregates[judge, maker] = max(
-                    -_aggregate(judge, self._real_logits[judge], fake), MAGNITUDE_FLOOR
-                )
+            if not (fake.isfinite().all() and self._real_logits[judge].isfinite().all()):
+                raise DivergenceError("a run's networks, when GMAM evaluates them", maker.steps)
+            self._aggregates[judge, maker] = max(-_aggregate(judge, self._real_logits[judge], fake), MAGNITUDE_FLOOR)
         return self._aggregates[judge, maker]
 
     def _real_for(self, run: Run) -> Tensor:
         shape = run.architecture.shape
         if shape not in self._real:
-            samples = load_samples(self._data, shape, len(run.architecture.own_networks) == 2, progress=False)
+            samples = load_samples(self._data, shape, len(run.architecture.own_networks) == 2, converts=True)
             with seeded(self._seed, CPU):
                 chosen = samples[torch.randperm(len(samples))[: self._count]]
             self._real[shape] = chosen if chosen.is_floating_point() else chosen / 127.5 - 1

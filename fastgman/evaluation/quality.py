@@ -1,6 +1,6 @@
 """Scores of generated images against real ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..config import METRICS
-from ..data.images import load_images
+from ..config import IMAGE_SIZES, METRICS
+from ..data.images import Reading
 from ..data.labels import as_classes, load_labels
 from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
-from ..devices import CPU, choose_device, own_modes, seeded
+from ..devices import choose_device, own_modes
+from ..digests import digest_of
 from ..errors import DataError, RunError
 from ..rules import OFF, SEED, integer, one_of
 from ..run_files import CHECKPOINT
@@ -58,7 +59,7 @@ class Evaluator:
 
     def __init__(
         self,
-        data: Source,
+        data: Source | Reading,
         metric: str = "auto",
         *,
         count: int | None = None,
@@ -69,12 +70,12 @@ class Evaluator:
         progress: bool = False,
     ) -> None:
         metric, count = one_of(*METRICS).check("metric", metric), (integer(2) | OFF).check("count", count)
-        self._data, self._seed, self._progress = data, SEED.check("seed", seed), progress
+        self._data, self._seed, self._progress = Reading.of(data, progress), SEED.check("seed", seed), progress
         self._device = choose_device(device)
         if metric == "inception" or (metric == "auto" and inception_weights is not None):
             self._labels = None
         else:
-            self._labels = load_labels(data) if labels is None else as_classes(labels)
+            self._labels = load_labels(self._data) if labels is None else as_classes(labels)
         if metric == "classifier" and self._labels is None:
             raise DataError("the classifier's scores need labels of two or more classes, and the data bring none")
         self.metric = "inception" if self._labels is None else "classifier"
@@ -84,14 +85,25 @@ class Evaluator:
 
     def score(self, run: Run) -> dict[str, float]:
         """Of the uint8 images that `run.sample` gives. The first entry is the distance, for which lower is better."""
-        shape = run.architecture.shape
-        if not (run.architecture.pixels and is_image_shape(shape)):
-            raise RunError(f"only runs that make images can be scored, and this one makes samples of shape {shape}")
-        return self._scores(run.batches(self._count, self._seed), shape, self._count)
+        return self._scores(run.batches(self._count, self._seed), _image_shape(run), self._count)
 
     def score_images(self, images: Source) -> dict[str, float]:
-        pixels = load_images(images, progress=self._progress)
-        return self._scores([pixels[: self._count]], tuple(pixels.shape[1:]), min(len(pixels), self._count))
+        """Of `count` of them, chosen at random, at the largest allowed side that they fill."""
+        pixels = Reading(images, progress=self._progress).images(None, largest_default=IMAGE_SIZES[-1])
+        return self._scores(self._some_of(pixels), tuple(pixels.shape[1:]), min(len(pixels), self._count))
+
+    def identity(self, run: Run) -> str:
+        """Scores can be compared only where this is the same."""
+        network, _ = self._prepared(shape := _image_shape(run))
+        weights = next(network.parameters()).cpu()
+        return f"{self.metric}-{self._count}-{self._seed}-{digest_of(weights, *self._some_of(self._real(shape)))[:8]}"
+
+    def _real(self, shape: tuple[int, ...]) -> Tensor:
+        return load_samples(self._data, shape, any_numbers=False, converts=True)
+
+    def _some_of(self, images: Tensor) -> Iterator[Tensor]:
+        chosen = torch.randperm(len(images), generator=torch.Generator().manual_seed(self._seed))[: self._count]
+        return (images[part] for part in chosen.split(_AT_ONCE[self.metric]))
 
     def _scores(self, batches: Iterable[Tensor], shape: tuple[int, ...], count: int) -> dict[str, float]:
         if count < 2:
@@ -116,17 +128,15 @@ class Evaluator:
 
     def _prepared(self, shape: tuple[int, ...]) -> tuple[nn.Module, Tensor]:
         if shape not in self._by_shape:
-            images = load_samples(self._data, shape, any_numbers=False, progress=self._progress)
+            images = self._real(shape)
             if len(images) < 2:
                 raise DataError("scores need at least two real images")
             if self._labels is not None and len(self._labels) != len(images):
                 raise DataError(f"there are {len(images):,} images and {len(self._labels):,} labels")
             network = self._inception if self._labels is None else classifier_for(images, self._labels)
             assert network is not None
-            with seeded(self._seed, CPU):
-                chosen = torch.randperm(len(images))[: self._count]
-            batches = (images[part] for part in chosen.split(_AT_ONCE[self.metric]))
-            self._by_shape[shape] = network.to(self._device), self._features(network, batches, len(chosen))[0]
+            features, _ = self._features(network.to(self._device), self._some_of(images), min(len(images), self._count))
+            self._by_shape[shape] = network, features
         return self._by_shape[shape]
 
     def _features(self, network: nn.Module, batches: Iterable[Tensor], count: int) -> tuple[Tensor, Tensor]:
@@ -140,7 +150,14 @@ class Evaluator:
         return features, logits
 
 
-def evaluate(run: RunLike | Source, data: Source, metric: str = "auto", **options: Any) -> dict[str, float]:
+def _image_shape(run: Run) -> tuple[int, ...]:
+    shape = run.architecture.shape
+    if not (run.architecture.pixels and is_image_shape(shape)):
+        raise RunError(f"only runs that make images can be scored, and this one makes samples of shape {shape}")
+    return shape
+
+
+def evaluate(run: RunLike | Source, data: Source | Reading, metric: str = "auto", **options: Any) -> dict[str, float]:
     """Score a run (a folder, checkpoint, `Run` or `Trainer`) or a set of images. The options are `Evaluator`'s."""
     if isinstance(run, str | PathLike):
         path = Path(run).expanduser()

@@ -12,13 +12,14 @@ import numpy as np
 
 from ..config import MEANS
 from ..run_files import EVALUATIONS, METRICS, PICTURE
-from ..runs.evaluations import Scores, read_evaluations
+from ..runs.evaluations import Scores, distance_in, read_evaluations
 from ..runs.files import replacing
 from ..runs.run import Run
 from .charts import SPAN, SPANS_IN_A_WINDOW, Line, chart, over_seeds, span_means, steadiness
 from .table import LEGEND, Comparison
 
 _MOST_POINTS = 200
+_SHARED = " Runs shared the device, so their seconds do not rank the variants; for that, run one at a time."
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
 .scroll { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -35,9 +36,10 @@ def write_report(
     runs: Mapping[str, Sequence[Run]],
     table: Comparison | None,
     diverged: Mapping[Path, str],
+    side_by_side: bool,
 ) -> Path:
     """`paths` has each variant's finished runs, and `runs` has them loaded, for the variants that have any."""
-    scores = {name: [read_evaluations(path / EVALUATIONS) for path in paths[name]] for name in runs}
+    scores = {name: [_comparable(read_evaluations(path / EVALUATIONS)) for path in paths[name]] for name in runs}
     scores = {name: each for name, each in scores.items() if all(each)}
     parts = [f"<h1>Sweep: {escape(folder.name)}</h1>"]
     if diverged:
@@ -56,7 +58,7 @@ def write_report(
             )
         parts += [
             "<h2>Curves</h2>",
-            _note("Lines are means over seeds, and bands span the seeds."),
+            _note("Lines are means over seeds, and bands span the seeds." + _SHARED * side_by_side),
             '<div class="charts">',
         ]
         parts += [
@@ -79,6 +81,10 @@ def write_report(
     return folder / "report.html"
 
 
+def _comparable(rows: list[Scores]) -> list[Scores]:
+    return [row for row in rows if row["scorer"] == rows[-1]["scorer"]]
+
+
 def _summary(runs: Mapping[str, Sequence[Run]], scores: Mapping[str, list[list[Scores]]]) -> list[list[str]]:
     """For each variant, the settings in which the variants differ, and its last scores as means over seeds."""
     configs = {name: asdict(group[0].config) for name, group in runs.items()}
@@ -86,7 +92,11 @@ def _summary(runs: Mapping[str, Sequence[Run]], scores: Mapping[str, list[list[S
         key for key in next(iter(configs.values())) if key != "seed" and len({c[key] for c in configs.values()}) > 1
     ]
     lasts = [rows[-1] for each in scores.values() for rows in each]
-    measures = [key for key in (lasts[0] if lasts else ()) if key != "step" and all(key in last for last in lasts)]
+    measures = [
+        key
+        for key in (lasts[0] if lasts else ())
+        if key not in ("step", "scorer") and all(key in last for last in lasts)
+    ]
     rows = [["variant", "seeds", "steps", *differing, *measures]]
     for name, group in runs.items():
         means = [f"{fmean(each[-1][key] for each in scores[name]):.4g}" if name in scores else "" for key in measures]
@@ -130,7 +140,7 @@ def _quality_charts(scores: Mapping[str, list[list[Scores]]], names: list[str]) 
     if not scores:
         yield _note("There are no quality scores. They need labelled data, or the Inception metric.")
         return
-    distance = list(next(iter(scores.values()))[0][-1])[2]  # after step and seconds
+    distance = distance_in(next(iter(scores.values()))[0][-1])
     for axis, label in (("step", "step"), ("seconds", "seconds of training")):
         lines: dict[str, Line] = {}
         for name, seeds in scores.items():

@@ -12,8 +12,9 @@ from statistics import fmean, stdev
 
 import torch
 
+from ..data.images import Reading
 from ..data.sources import Source
-from ..errors import SettingError
+from ..errors import RunError, SettingError
 from ..runs.files import replacing
 from ..runs.run import Run
 from .gmam import COUNT, Arena, Gmam, RunLike, as_run
@@ -26,6 +27,8 @@ class Score:
     mean: float
     deviation: float | None  # over seeds; None with one
     indeterminate: bool = False
+    first: float | None = None  # a pair's two logarithms, as in Gmam
+    second: float | None = None
 
     def __str__(self) -> str:
         spread = "" if self.deviation is None else f" ± {self.deviation:.3f}"
@@ -56,7 +59,7 @@ class Comparison:
             json.dump(asdict(self), text, indent=1)
         else:
             table = csv.writer(text)
-            table.writerow(["variant", "opponent", "gmam", "deviation", "indeterminate"])
+            table.writerow(["variant", "opponent", "gmam", "deviation", "indeterminate", "first", "second"])
             for name, score in self.scores.items():
                 against = {"": score} | {other: row[name] for other, row in self.pairs.items() if other != name}
                 table.writerows(
@@ -79,7 +82,7 @@ def _as_text(name: str) -> str:
 
 def compare(
     runs: Iterable[RunLike] | Mapping[str, Sequence[RunLike]],
-    data: Source,
+    data: Source | Reading,
     *,
     count: int = COUNT,
     seed: int = 0,
@@ -95,32 +98,42 @@ def compare(
     if not variants or not all(variants.values()):
         raise SettingError("runs must hold at least one run, and so must each variant")
     arena, rounds = Arena(data, count, seed), max(map(len, variants.values()))
+    for name, group in variants.items():
+        try:
+            for run in group:
+                arena.gmam(run, run)
+        except RunError as error:
+            raise RunError(f"{name}: {error}") from error
     # In round i, each variant fields its i-th seed.
     teams = {
         name: list(islice(cycle(sorted(group, key=lambda run: run.config.seed)), rounds))
         for name, group in variants.items()
     }
     duels = {(a, b): list(map(arena.gmam, teams[a], teams[b])) for a in teams for b in teams}
-    totals = {v: _score([sum(duels[a, v][i].score for a in teams) for i in range(rounds)]) for v in teams}
 
     def cell(a: str, b: str) -> Score:
         distinct = duels[a, b][: max(len(variants[a]), len(variants[b]))]
         mean = Gmam(*map(fmean, zip(*distinct, strict=True)))
-        return _score([duel.score for duel in distinct], mean.indeterminate)
+        return Score(mean.score, _deviation([duel.score for duel in distinct]), mean.indeterminate, *mean)
 
+    def total(v: str) -> Score:
+        by_round = [sum(duels[a, v][i].score for a in teams) for i in range(rounds)]
+        return Score(sum(cell(a, v).mean for a in teams), _deviation(by_round))
+
+    totals = {name: total(name) for name in teams}
     order = sorted(teams, key=lambda name: -totals[name].mean)
     return Comparison({name: totals[name] for name in order}, {a: {b: cell(a, b) for b in order} for a in order})
 
 
-def _score(values: list[float], indeterminate: bool = False) -> Score:
-    return Score(fmean(values), stdev(values) if len(values) > 1 else None, indeterminate)
+def _deviation(values: list[float]) -> float | None:
+    return stdev(values) if len(values) > 1 else None
 
 
 def _grouped(runs: Iterable[RunLike], device: str | torch.device | None) -> dict[str, list[Run]]:
     def joins(run: Run, other: Run) -> bool:
         alike = replace(run.config, seed=other.config.seed) == other.config and run.steps == other.steps
         built_in = not run.architecture.own_networks and not other.architecture.own_networks
-        return alike and built_in and run.config.seed != other.config.seed
+        return alike and built_in and run.data_digest == other.data_digest and run.config.seed != other.config.seed
 
     groups: list[list[tuple[str, Run]]] = []
     for index, given in enumerate(runs):

@@ -19,7 +19,7 @@ from ..run_files import BEST, CHECKPOINT, CONFIG, CURVES, EVALUATIONS, GRIDS, KE
 from ..state import STEP, State, initial_state
 from ..version import installed_versions
 from .checkpoint import Checkpoint, misfit, read_checkpoint, write_checkpoint
-from .evaluations import Scorer, read_evaluations, write_evaluations
+from .evaluations import Scorer, Scores, distance_in, read_evaluations, write_evaluations
 from .files import replacing, writing
 from .metrics import Metrics
 from .pictures import GRID_IMAGES, write_grid
@@ -40,7 +40,7 @@ class RunFolder:
         self.path = Path(path).expanduser().absolute()
         self.metrics = Metrics(self.path, tensorboard)
         self.steps: int | None = None  # of this run's checkpoint, once there is one
-        self._shown: int | None = None  # the step of the last whole save by this trainer
+        self._shown: int | None = None  # the step of the last pictures that this trainer wrote
         self.seconds = 0.0  # spent in training steps
         self._file, self._architecture, self._device = self.path / CHECKPOINT, architecture, device
         self._data_digest, self._begun = data_digest, False
@@ -82,9 +82,9 @@ class RunFolder:
                 self._begin()
             yield
 
-    def save(self, state: State, keep: bool, scorer: Scorer | None) -> None:
+    def save(self, state: State, keep: bool, scorer: Scorer | None, pictures: bool) -> None:
         """Call only while the folder is held. With `keep`, a copy of the checkpoint outlasts later ones."""
-        run = Run(self._architecture, state, self._device)
+        run = self._run_of(state)
         name = f"step-{run.steps:07d}"
         if keep:
             write_checkpoint(self._checkpoint(state), self.path / KEPT / f"{name}.safetensors")
@@ -92,8 +92,9 @@ class RunFolder:
             if scorer:  # before the checkpoint, so that a run killed in between scores this step again
                 self._evaluate(run, scorer)
         finally:
-            if self._shown != run.steps or not self._stamp():
+            if self.steps != run.steps or not self._stamp():
                 self._write_latest(state)
+            if pictures and self._shown != run.steps:
                 self._write_pictures(run, name)
 
     def _write_pictures(self, run: Run, name: str) -> None:
@@ -105,16 +106,25 @@ class RunFolder:
         self._shown = run.steps
 
     def _evaluate(self, run: Run, scorer: Scorer) -> None:
-        rows = read_evaluations(self.path / EVALUATIONS)
-        if rows and rows[-1]["step"] == run.steps:
+        def row_of(run: Run, seconds: float) -> Scores:
+            return {"step": run.steps, "seconds": round(seconds, 3), **scorer.score(run), "scorer": identity}
+
+        rows, identity = read_evaluations(self.path / EVALUATIONS), scorer.identity(run)
+        alike = [row for row in rows if row["scorer"] == identity]
+        if any(row["step"] == run.steps for row in alike):
             return
-        scores = scorer.score(run)
-        distance = next(iter(scores))
-        if all(scores[distance] < row[distance] for row in rows if distance in row):
+        if rows and not alike and (self.path / BEST).exists():  # the best so far must be judged by the new measure
+            best = read_checkpoint(self.path / BEST)
+            if int(best.state[STEP]) != run.steps:
+                alike.append(row_of(self._run_of(best.state), best.seconds))
+                rows += alike
+        row = row_of(run, self.seconds)
+        if all(row[distance_in(row)] < other[distance_in(row)] for other in alike):
             write_checkpoint(self._checkpoint(run.state), self.path / BEST)
-        write_evaluations(
-            [*rows, {"step": run.steps, "seconds": round(self.seconds, 3), **scores}], self.path / EVALUATIONS
-        )
+        write_evaluations([*rows, row], self.path / EVALUATIONS)
+
+    def _run_of(self, state: State) -> Run:
+        return Run(self._architecture, state, self._device, self._data_digest)
 
     def _begin(self) -> None:
         if self.steps is None:

@@ -47,7 +47,7 @@ class Recorder:
         self._log(table)
         return Stats.unpacked(table[-1])
 
-    def save(self, keep: bool = False, scorer: Scorer | None = None) -> None:
+    def save(self, keep: bool = False, scorer: Scorer | None = None, pictures: bool = True) -> None:
         """Call only while the folder is held. Without a folder it still checks the weights."""
         self.review()
         state = self._backend.state()
@@ -56,7 +56,7 @@ class Recorder:
         except DivergenceError as error:
             raise self._with_advice(error) from None
         if self._folder:
-            self._folder.save(state, keep, scorer)
+            self._folder.save(state, keep, scorer, pictures)
 
     def _stack(self) -> None:
         if self._rows:

@@ -29,7 +29,8 @@ _VALUES_AT_ONCE, _LEAST_BATCH = 2**17, 16
 class Run:
     """What `fastgman.load` returns. Modules are copies, on the CPU and in evaluation mode."""
 
-    def __init__(self, architecture: Architecture, state: State, device: torch.device) -> None:
+    def __init__(self, architecture: Architecture, state: State, device: torch.device, data_digest: str) -> None:
+        self.data_digest = data_digest
         self.architecture, self.state, self.device = architecture, state, device
         self._batch = min(max(_LEAST_BATCH, _VALUES_AT_ONCE // prod(architecture.shape)), _CALIBRATION_LATENTS)
 
