@@ -70,7 +70,7 @@ class Draws:
         blocks, penalised = [real.to(fake.dtype).reshape(fake.shape), fake], self._config.penalised_blocks
         if MIXED in penalised:
             shares = self._uniform("mix", update, (*fake.shape[:2], *(1,) * (fake.dim() - 2))).add_(1).div_(2)
-            blocks.append(torch.lerp(blocks[0], fake.detach(), shares.to(fake.dtype)))
+            blocks.append(torch.lerp(fake.detach(), blocks[0], 1 - shares.to(fake.dtype)))  # in the fakes' layout
         return Pass(blocks, penalised, self._masks("dropout", update, len(blocks)))
 
     def generator_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:

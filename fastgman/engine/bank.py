@@ -76,6 +76,5 @@ class Bank:
             penalties = penalties_of(self._config, gradients.square().sum((2, 3)).sum(-1))
             u = torch.autograd.grad(penalties.sum(), gradients)[0].to(self._images.dtype)
             penalties_out.copy_(penalties.detach())
-            s = torch.nn.functional.pad(s, (0, 0, 0, self._images.shape[1] - 2))  # mixed images have no other loss
         for members, stack in self._stacks:
             stack.weight_gradients(s[members], None if u is None else u[members], blocks)

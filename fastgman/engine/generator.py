@@ -64,7 +64,8 @@ class Generator:
             ops.norm_relu(block.x, gain, shift, block.running, block.activations, block.statistics)
             ops.conv_transpose(block.activations, block.conv.rounded, out)
         # In the weights' dtype: bf16 would round 1 - tanh² to 0 early, and the background would stop learning.
-        self._images = (self._pixels[0] + self._bias.weight[0]).tanh_()
+        bias = self._bias.weight.repeat(self._pixels.shape[-2], 1)  # for each image, so that a CPU adds in long runs
+        self._images = (self._pixels[0] + bias).tanh_()
         return as_images(self._images)
 
     def backward(self, image_gradient: Tensor) -> None:

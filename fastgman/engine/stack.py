@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..architecture import Layer
 from ..ops import Ops
@@ -77,11 +78,12 @@ class Stack:
     def weight_gradients(self, s: Tensor, u: Tensor | None = None, blocks: slice = _ALL) -> None:
         """Write the gradients of a loss with derivatives s [G, S, B] by the logits and u by ∂logit/∂image of `blocks`.
 
-        With u, the stored images and activations are used up.
+        Blocks past the end of s have no loss but the penalty. With u, the stored images and activations are used up.
         """
         scale = s
         if u is not None:
-            self._push(u, per_image(s[:, blocks].to(u.dtype)), blocks)
+            self._push(u, per_image(s[:, blocks].to(u.dtype)) if blocks.start < s.shape[1] else None, blocks)
+            s = pad(s, (0, 0, 0, self._inputs[0].shape[1] - s.shape[1]))
             scale = s.clone()
             scale[:, blocks].fill_(1)
         for k, (conv, bias) in enumerate(self._convs):
@@ -90,13 +92,18 @@ class Stack:
         self._ops.sum_of_images(self._inputs[-1], scale, self._head.gradient[:, 0])
         torch.sum(s, (1, 2), out=self._head_bias.gradient[:, 0])
 
-    def _push(self, u: Tensor, s: Tensor, blocks: slice) -> None:
-        """Turn each layer's input a into s·a + u."""
+    def _push(self, u: Tensor, s: Tensor | None, blocks: slice) -> None:
+        """Turn each layer's input a into s·a + u. With no s, u is written straight over it."""
+        if s is None:
+            self._inputs[0][:, blocks] = u
         for k, inputs in enumerate(self._inputs):
-            torch.addcmul(u, s, inputs[:, blocks], out=inputs[:, blocks])
+            if s is not None:
+                torch.addcmul(u, s, inputs[:, blocks], out=inputs[:, blocks])
             if k < len(self._convs):
-                pushed = torch.empty_like(self._inputs[k + 1][:, blocks])
-                self._ops.conv(u, self._convs[k][0].rounded, pushed, None, self._held(k, blocks))
+                gate = self._held(k, blocks)
+                assert gate.activations is not None
+                pushed = gate.activations if s is None else torch.empty_like(gate.activations)
+                self._ops.conv(u, self._convs[k][0].rounded, pushed, None, gate)
                 u = pushed
 
     def _held(self, layer: int, blocks: slice) -> Gate:

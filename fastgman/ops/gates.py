@@ -27,12 +27,13 @@ def prescaled(weight: Tensor, gate: Gate | None) -> Tensor:
 
 
 def store(out: Tensor, tile: Tile, x: Tensor, gate: Gate | None) -> None:
-    """Write one tile through the gate. `x` was computed with `prescaled` weights."""
+    """Write one tile through the gate, from x under `prescaled` weights. `out` may be the gate's activations."""
     target = out[tile]
-    if gate is None or (x.is_cpu and not x.is_contiguous()):  # a CPU gates a few interleaved channels very slowly
-        x = target.copy_(x)
     if gate is None:
+        target.copy_(x)
         return
+    if x.is_cpu and not x.is_contiguous():  # a CPU gates a few interleaved channels very slowly
+        x = x.contiguous() if gate.activations is out else target.copy_(x)
     if gate.activations is None:
         torch.ops.aten.leaky_relu.out(x, gate.slope, out=target)
     else:
