@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fastgman import Config
 from fastgman.architecture import Architecture
-from fastgman.ops import Ops, poses, tiles
+from fastgman.ops import poses, tiles
 from fastgman.state import ADAM_MEAN, initial_state
 from tests.support import strategies
 from tests.support.backends import BACKENDS, after_one_step, check_parity, check_replay_safety, stats_of
@@ -22,7 +22,7 @@ def test_the_engine_equals_the_reference_and_is_safe_to_replay(architecture, sma
     limits = {"_TILE_ELEMENTS": 2000, "_GROUPED_ELEMENTS": 700} if small_tiles else {}
     deep = deep and DEVICE.type == "cpu"
     with mock.patch.dict(vars(tiles), limits), mock.patch.object(poses, "_suits_depth", return_value=deep):
-        check_parity(architecture, Ops(), torch.float64)
+        check_parity(architecture)
     check_replay_safety(architecture)
 
 
@@ -38,7 +38,7 @@ def test_the_engine_equals_the_reference_and_is_safe_to_replay(architecture, sma
 )
 def test_the_engine_equals_the_reference_at_the_limits(side, channels, changes):
     config = Config(**({"width": 16, "batch_size": 1, "dropout": (0.3, 0.7)} | changes))
-    check_parity(Architecture(config, (channels, side, side)), Ops(), torch.float64, steps=2)
+    check_parity(Architecture(config, (channels, side, side)), steps=2)
 
 
 @pytest.mark.parametrize("preset", [(), ("paper",), ("wgan-gp",)])

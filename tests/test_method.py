@@ -10,7 +10,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from fastgman import Config, Trainer
 from fastgman.game import Game
 from fastgman.objectives import OBJECTIVES, Objective
-from fastgman.ops import Ops
 from fastgman.state import ADAM_MEAN, initial_state
 from tests.support.backends import BACKENDS, after_one_step, check_parity, stats_of
 from tests.support.common import assert_near, seeded, small_architecture, small_trainer, state_of
@@ -70,7 +69,7 @@ def test_a_new_objective_is_one_row_of_the_table(monkeypatch):
         lambda r, f, log_loss: -log_loss(r - f, True), lambda r, f, log_loss: log_loss(f - r, True)
     )
     monkeypatch.setitem(OBJECTIVES, "hinge", relativistic)
-    check_parity(small_architecture(objective="hinge", penalty="r1+r2"), Ops(), torch.float64)
+    check_parity(small_architecture(objective="hinge", penalty="r1+r2"))
 
 
 @backends

@@ -18,7 +18,6 @@ from fastgman.assembly import assemble
 from fastgman.devices import CPU
 from fastgman.engine.bank import Bank
 from fastgman.networks import Players
-from fastgman.ops import Ops
 from tests.support import strategies
 from tests.support.backends import check_parity, check_replay_safety
 from tests.support.common import (
@@ -87,7 +86,7 @@ def test_the_engine_equals_the_reference_and_is_safe_to_replay(drawn, own):
     generator = image_generator(config.latent_dim, channels, side) if own[0] else None
     critics = [image_critic(kind, channels, side) for kind in ("norm", "smooth", "spectral")] if own[1] else None
     architecture, _ = assemble(noise_images(3, channels, side), config, generator, critics, CPU)
-    check_parity(architecture, Ops(), torch.float64)
+    check_parity(architecture)
     check_replay_safety(architecture)
 
 

@@ -43,33 +43,24 @@ def feed_of(architecture, device, ops=None):
     return Resident(data.to(device), architecture.config, ops or Ops())
 
 
-def check_parity(architecture, ops, dtype, steps=3):
-    """The stats, every gradient and every change of state equal those of the reference in float64."""
-    start = initial_state(architecture)
-    exact = dtype == torch.float64
+def check_parity(architecture, steps=3):
+    """In float64, the engine's stats, every gradient and every change of state equal the reference's."""
+    start, feed = initial_state(architecture), feed_of(architecture, DEVICE)
     with own_modes(DEVICE):
         reference, engine = (
-            Reference(architecture, feed_of(architecture, DEVICE), start, torch.float64),
-            Engine(architecture, feed_of(architecture, DEVICE, ops), start, dtype, ops),
+            BACKENDS[name](architecture, feed, start, torch.float64) for name in ("reference", "engine")
         )
         for step in range(steps):
             for backend in (reference, engine):
                 with devices.seeded(step, DEVICE):  # for users' modules
                     backend.step()
             for name, got, wanted in zip(Stats._fields, stats_of(engine), stats_of(reference), strict=True):
-                assert_near(got, wanted, 1e-9 if exact else 1e-3, name)
+                assert_near(got, wanted, 1e-9, name)
             if step == 0:  # Adam's first mean is a multiple of the gradient
                 got, wanted = engine.state(), reference.state()
                 for name in filter(lambda name: name.startswith(ADAM_MEAN), start):
-                    assert_near(got[name], wanted[name], 1e-9 if exact else 1e-4, name, 1e-15 if exact else 1e-7)
-    if exact:
-        assert_same_changes(engine.state(), reference.state(), start, 1e-6, floor=1e-11)
-    else:
-        # Adam blows the rounding of a gradient near 0 up to a full step, so all weights are judged together.
-        names = [name for name in start if ADAM_MEAN + name in start]
-        states = engine.state(), reference.state()
-        moved = [torch.cat([(state[name] - start[name]).flatten() for name in names]) for state in states]
-        assert_near(*moved, 2e-2, "the weights' changes")
+                    assert_near(got[name], wanted[name], 1e-9, name, 1e-15)
+    assert_same_changes(engine.state(), reference.state(), start, 1e-6, floor=1e-11)
 
 
 def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
