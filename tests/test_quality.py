@@ -158,7 +158,7 @@ def fidelity(monkeypatch):
 
 
 def test_inception_scores_equal_torch_fidelitys_own(fidelity, tmp_path, monkeypatch):
-    """The published weights cannot be had here, so the network has random ones."""
+    """With random weights, so that the test downloads nothing."""
     kind = fidelity.feature_extractor_inceptionv3.FeatureExtractorInceptionV3
     with monkeypatch.context() as patch:
         patch.setattr(torch, "load", lambda *args, **kwargs: None)

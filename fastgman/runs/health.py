@@ -29,7 +29,7 @@ def check_stats(first_step: int, stats: Stats) -> None:
     if not finite.fake_mean[first]:
         what = "the generator's samples"
     elif failed := (~critics[first]).nonzero().flatten().tolist():
-        what = f"the value of discriminator {' and '.join(map(str, failed))}"
+        what = f"the value of discriminator{'s' * (len(failed) > 1)} {', '.join(map(str, failed))}"
     else:
         what = "the generator's loss"
     raise DivergenceError(what, first_step + first)
