@@ -6,7 +6,7 @@ from typing import Any, Self
 from .errors import SettingError
 from .objectives import OBJECTIVES
 from .penalties import PENALTIES
-from .presets import PRESETS
+from .presets import stacked
 from .rules import FLAG, OFF, SEED, Rule, check_names, integer, number, one_of, pair
 
 IMAGE_SIZES = (16, 32, 64, 128, 256)
@@ -99,9 +99,7 @@ class Config:
     @classmethod
     def preset(cls, *names: str, **settings: Any) -> Self:
         """Stack presets from left to right on the defaults, then the keywords."""
-        check_names("preset", names, PRESETS)
-        stacked = {key: value for name in names for key, value in PRESETS[name].items()}
-        return cls(**(stacked | settings))
+        return cls(**(stacked(*names) | settings))
 
     @property
     def learns_lam(self) -> bool:

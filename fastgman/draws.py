@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .architecture import DROPOUT_LEVELS, Architecture, Layer
 from .feeds import Feed
+from .formulas import as_network_input
 from .ops import Ops
 from .ops.random import key_of
 from .penalties import MIXED
@@ -58,8 +59,7 @@ class Draws:
 
     def real(self, update: Tensor) -> Tensor:
         """float32 [M, ...], with pixels in [-1, 1]."""
-        real = self._feed.take(update)
-        return real if real.is_floating_point() else real.float().sub_(127.5).div_(127.5)
+        return as_network_input(self._feed.take(update))
 
     def latents(self, update: Tensor) -> Tensor:
         """float32 [M, latent_dim], uniform on [-1, 1]."""

@@ -15,6 +15,11 @@ def widen(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def as_network_input(samples: Tensor) -> Tensor:
+    """uint8 pixels as float32 in [-1, 1]. Floats stay as they are."""
+    return samples if samples.is_floating_point() else samples.float().sub_(127.5).div_(127.5)
+
+
 def log_loss(logits: Tensor, real: bool, epsilon: float) -> Tensor:
     """[N, B] -> [N]: -mean log D, or -mean log(1 - D), with D = ε + (1 - 2ε)·σ(logit)."""
     log_d = logsigmoid(widen(logits if real else -logits))  # 1 - D(ℓ) = D(-ℓ)

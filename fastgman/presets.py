@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .rules import check_names
+
 _WASSERSTEIN: dict[str, Any] = {"objective": "wasserstein", "update": "alternating", "critic_steps": 5}
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -42,3 +44,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "wgan": _WASSERSTEIN | {"clip": 0.01, "penalty": None, "lr": 5e-5, "betas": (0.0, 0.99)},
     "wgan-gp": _WASSERSTEIN | {"clip": None, "penalty": "gp", "penalty_weight": 10.0, "lr": 1e-4, "betas": (0.0, 0.9)},
 }
+
+
+def stacked(*names: str) -> dict[str, Any]:
+    """The presets' settings, with later ones on top."""
+    check_names("preset", names, PRESETS)
+    return {key: value for name in names for key, value in PRESETS[name].items()}

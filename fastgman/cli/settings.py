@@ -6,8 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from ..config import Config
-from ..presets import PRESETS
-from ..rules import check_names
+from ..presets import PRESETS, stacked
 
 _WORDS = {"none": None, "true": True, "false": False}
 
@@ -26,14 +25,11 @@ def add_settings(command: argparse.ArgumentParser) -> None:
 
 def config_of(args: argparse.Namespace, variant: str | None = None) -> Config:
     """A variant, such as gman-0,discriminators=2,dropout=0.3:0.7, goes on top of the presets and the flags."""
-    check_names("preset", args.preset, PRESETS)
-    settings = {key: value for name in args.preset for key, value in PRESETS[name].items()}
+    settings = stacked(*args.preset)
     settings |= {each.name: _value(getattr(args, each.name)) for each in fields(Config) if each.name in args}
     for part in [] if variant is None else variant.split(","):
         name, is_setting, words = part.partition("=")
-        if not is_setting:
-            check_names("preset", [name], PRESETS)
-        settings |= {name.replace("-", "_"): _value(words.split(":"))} if is_setting else PRESETS[name]
+        settings |= {name.replace("-", "_"): _value(words.split(":"))} if is_setting else stacked(name)
     return Config(**settings)
 
 

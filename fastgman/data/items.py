@@ -32,7 +32,7 @@ class Facts(NamedTuple):
 
 
 class ItemReader:
-    def __init__(self, items: Iterable[tuple[str, Item]], skip_bad: bool, progress: bool) -> None:
+    def __init__(self, items: Iterable[tuple[str, Item | Exception]], skip_bad: bool, progress: bool) -> None:
         self._items, self._skip_bad, self._progress = items, skip_bad, progress
         self.bad: dict[int, str] = {}  # each skipped item's place, and its name with the reason
         self.facts = list(
@@ -50,8 +50,6 @@ class ItemReader:
         """Fill uint8 [len(facts), C, S, S]."""
 
         def decoded(item: Item) -> np.ndarray:
-            if isinstance(item, Exception):
-                raise item
             if isinstance(item, np.ndarray):
                 item = pictures.from_pixels(as_bytes(channels_first(item[None])[0], *self.value_range))
             if isinstance(item, Image.Image):
@@ -70,23 +68,22 @@ class ItemReader:
     def _each(self, work: Callable[[Item], Result], label: str, total: int | None) -> Iterator[Result]:
         """Results in order, from a pool of threads: Pillow lets go of the interpreter while it decodes."""
 
-        def attempt(named: tuple[str, Item]) -> tuple[str, Result | Exception]:
+        def attempt(item: Item | Exception) -> Result | Exception:
             try:
-                return named[0], work(named[1])
+                return item if isinstance(item, Exception) else work(item)
             except Exception as error:  # decoders raise errors of many types
-                return named[0], error
+                return error
 
         source, any_good = iter(self._items), False
-        wanted = ((place, named) for place, named in enumerate(source) if place not in self.bad)
+        wanted = ((place, name, item) for place, (name, item) in enumerate(source) if place not in self.bad)
         with (
             ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool,
             tqdm(desc=label, total=total, unit="image", delay=1, leave=False, disable=not self._progress) as bar,
             closing(source) if isinstance(source, Generator) else nullcontext(),
         ):
             while chunk := list(islice(wanted, _IN_FLIGHT)):
-                for (place, _), (name, result) in zip(
-                    chunk, pool.map(attempt, (named for _, named in chunk)), strict=True
-                ):
+                places, names, items = zip(*chunk, strict=True)
+                for place, name, result in zip(places, names, pool.map(attempt, items), strict=True):
                     if isinstance(result, Exception):
                         self._reject(place, name, result)
                     else:
@@ -109,8 +106,6 @@ class ItemReader:
 
 def _facts_of(item: Item, decodes: bool) -> Facts:
     """With `decodes` every fault shows now, so that an image that will be skipped has no say in the set's shape."""
-    if isinstance(item, Exception):
-        raise item
     if isinstance(item, np.ndarray):
         _, channels, height, width = channels_first(item[None]).shape
         if item.dtype.kind == "f" and not np.isfinite(item).all():

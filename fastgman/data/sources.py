@@ -19,8 +19,9 @@ from .datasets import Items, as_numpy, is_dataset
 from .downloads import NAMED, downloaded
 
 Source = str | PathLike[str] | np.ndarray | Tensor | Dataset | None
-Item = image_files.Opener | Image.Image | np.ndarray | Exception  # the last from a dataset's own code
-Contents = np.ndarray | Iterable[tuple[str, Item]]  # one array, or named items that can be gone through twice
+Item = image_files.Opener | Image.Image | np.ndarray
+# One array, or named items that can be gone through twice. A dataset's item that fails comes as its error.
+Contents = np.ndarray | Iterable[tuple[str, Item | Exception]]
 
 DIGITS = Path(__file__).with_name("digits.npz")  # 5,000 MNIST digits; digits.txt has their credit and terms
 

@@ -12,6 +12,7 @@ from ..cache import cache_folder
 from ..devices import CPU, own_modes, seeded
 from ..digests import digest_of
 from ..errors import RunError
+from ..formulas import as_network_input
 from ..runs.files import replacing
 
 _RECIPE = 1  # part of the cache's key: raise it with any change here
@@ -37,7 +38,7 @@ class Classifier(nn.Module):
         self.register_buffer("accuracy", torch.zeros(()))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.body(images / 127.5 - 1)
+        features = self.body(as_network_input(images))
         return features, self.head(features)
 
 

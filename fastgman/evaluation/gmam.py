@@ -14,7 +14,7 @@ from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
 from ..devices import CPU, own_modes, seeded
 from ..errors import RunError
-from ..formulas import MAGNITUDE_FLOOR
+from ..formulas import MAGNITUDE_FLOOR, as_network_input
 from ..game import Game
 from ..objectives import OBJECTIVES
 from ..rules import SEED, integer
@@ -106,7 +106,7 @@ class Arena:
             samples = load_samples(self._data, shape, len(run.architecture.own_networks) == 2, converts=True)
             with seeded(self._seed, CPU):
                 chosen = samples[torch.randperm(len(samples))[: self._count]]
-            self._real[shape] = chosen if chosen.is_floating_point() else chosen / 127.5 - 1
+            self._real[shape] = as_network_input(chosen)
         return self._real[shape]
 
     def _fakes_of(self, run: Run) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +30,12 @@ _AT_ONCE = {"inception": 50, "classifier": 500}
 _COVERED = 0.2  # a class is covered when it has this much of its share among the real images
 
 Labels = Sequence[Any] | np.ndarray | Tensor
+
+
+class _Prepared(NamedTuple):
+    network: nn.Module
+    real_features: Tensor
+    identity: str
 
 
 def frechet_distance(first: Tensor, second: Tensor) -> float:
@@ -81,7 +87,7 @@ class Evaluator:
         self.metric = "inception" if self._labels is None else "classifier"
         self._inception = Inception(inception_weights) if self._labels is None else None
         self._count = count or _USUAL_COUNT[self.metric]
-        self._by_shape: dict[tuple[int, ...], tuple[nn.Module, Tensor]] = {}
+        self._by_shape: dict[tuple[int, ...], _Prepared] = {}
 
     def score(self, run: Run) -> dict[str, float]:
         """Of the uint8 images that `run.sample` gives. The first entry is the distance, for which lower is better."""
@@ -94,12 +100,7 @@ class Evaluator:
 
     def identity(self, run: Run) -> str:
         """Scores can be compared only where this is the same."""
-        network, _ = self._prepared(shape := _image_shape(run))
-        weights = next(network.parameters()).cpu()
-        return f"{self.metric}-{self._count}-{self._seed}-{digest_of(weights, *self._some_of(self._real(shape)))[:8]}"
-
-    def _real(self, shape: tuple[int, ...]) -> Tensor:
-        return load_samples(self._data, shape, any_numbers=False, converts=True)
+        return self._prepared(_image_shape(run)).identity
 
     def _some_of(self, images: Tensor) -> Iterator[Tensor]:
         chosen = torch.randperm(len(images), generator=torch.Generator().manual_seed(self._seed))[: self._count]
@@ -108,7 +109,7 @@ class Evaluator:
     def _scores(self, batches: Iterable[Tensor], shape: tuple[int, ...], count: int) -> dict[str, float]:
         if count < 2:
             raise DataError("scores need at least two images")
-        network, real = self._prepared(shape)
+        network, real, _ = self._prepared(shape)
         features, logits = self._features(network, batches, count)
         if self._labels is None:
             return {"fid": frechet_distance(real, features), **inception_scores(real, features, logits)}
@@ -126,9 +127,9 @@ class Evaluator:
             "classifier_accuracy": float(network.get_buffer("accuracy")),
         }
 
-    def _prepared(self, shape: tuple[int, ...]) -> tuple[nn.Module, Tensor]:
+    def _prepared(self, shape: tuple[int, ...]) -> _Prepared:
         if shape not in self._by_shape:
-            images = self._real(shape)
+            images = load_samples(self._data, shape, any_numbers=False, converts=True)
             if len(images) < 2:
                 raise DataError("scores need at least two real images")
             if self._labels is not None and len(self._labels) != len(images):
@@ -136,7 +137,8 @@ class Evaluator:
             network = self._inception if self._labels is None else classifier_for(images, self._labels)
             assert network is not None
             features, _ = self._features(network.to(self._device), self._some_of(images), min(len(images), self._count))
-            self._by_shape[shape] = network, features
+            digest = digest_of(next(network.parameters()).cpu(), *self._some_of(images))[:8]
+            self._by_shape[shape] = _Prepared(network, features, f"{self.metric}-{self._count}-{self._seed}-{digest}")
         return self._by_shape[shape]
 
     def _features(self, network: nn.Module, batches: Iterable[Tensor], count: int) -> tuple[Tensor, Tensor]:
