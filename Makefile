@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The oldest Triton that fastgman supports, kept beside the installed one. Triton exists for Linux only.
 OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),$(VENV)/triton-3.6)
+# The tests are small, so a process on each core beats a team of threads.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test lint bench gpu-check
 
@@ -10,8 +12,8 @@ demo: $(VENV)/.installed
 	$(BIN)/fastgman train --out runs/demo --steps 1500
 
 test: $(VENV)/.installed-dev $(OLD_TRITON)
-	$(BIN)/python -m pytest -q
-	$(if $(OLD_TRITON),PYTHONPATH=$(abspath $(OLD_TRITON)) $(BIN)/python -m pytest -q tests/kernels tests/test_functional.py)
+	$(PYTEST)
+	$(if $(OLD_TRITON),PYTHONPATH=$(abspath $(OLD_TRITON)) $(PYTEST) tests/kernels tests/test_functional.py)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,74 +1,64 @@
-"""The benchmarks' options, and their table."""
+"""The benchmarks' options, and which contenders meet on which workloads."""
 
-import json
-from collections import defaultdict
 from pathlib import Path
-from statistics import quantiles
 
 import pytest
 import torch
 
-from bench.contenders import OURS, OWN_GENERATOR
+from bench.contenders import OURS, ladder
 from bench.flavours import EAGER, flavours, rivals
-from bench.provenance import provenance
-from bench.workloads import WORKLOADS
+from bench.report import Measurements
+from bench.workloads import BY_COUNT, WORKLOADS
 from fastgman.devices import choose_device
 
 TURNS = 3  # contenders take turns, so that a machine whose speed drifts favours none of them
-_TIMES = pytest.StashKey[dict]()
+_MEASUREMENTS = pytest.StashKey[Measurements]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--workloads", default="mnist,mnist-plain", help=f"'all', or some of {','.join(WORKLOADS)}")
-    parser.addoption("--rivals", default="best", help=f"'all', or some of 'best', '{OWN_GENERATOR}' and the flavours")
+    parser.addoption("--workloads", default="all,by-count", help=f"some of all, by-count, {', '.join(WORKLOADS)}")
+    parser.addoption("--rivals", default="best,ladder", help="some of best, ladder, all and the flavours' names")
     parser.addoption("--results", type=Path, help="a JSON file, rewritten after each measurement")
 
 
 def pytest_configure(config):
-    config.stash[_TIMES] = defaultdict(list)
+    config.stash[_MEASUREMENTS] = Measurements(config.getoption("results"))
+    config.option.benchmark_quiet = True  # its tables would list every turn
     # For the rivals; fastgman sets its own modes.
     torch.backends.cudnn.benchmark = True
     torch._dynamo.config.recompile_limit = 256
 
 
+def _expanded(option, groups):
+    return [name for word in option.split(",") for name in groups.get(word, [word])]
+
+
+def _contenders(workload, option):
+    device = choose_device(None)
+    # Compiling for each N would take longer than all the rest.
+    best = [name for name in rivals(device) if workload in WORKLOADS or "compiled" not in name]
+    steps = ladder(device) if workload in ("mnist", "many") else []
+    return [OURS, *_expanded(option, {"best": [EAGER.name, *best], "all": flavours(device), "ladder": steps})]
+
+
 def pytest_generate_tests(metafunc):
-    device, workloads, chosen = choose_device(None), *map(metafunc.config.getoption, ("workloads", "rivals"))
-    groups = {"best": [EAGER.name, *rivals(device)], "all": flavours(device)}
-    metafunc.parametrize("workload", WORKLOADS if workloads == "all" else workloads.split(","))
-    metafunc.parametrize("turn", range(TURNS))
-    metafunc.parametrize(
-        "contender", [OURS, *(name for word in chosen.split(",") for name in groups.get(word, [word]))]
-    )
-
-
-def _rows(config):
-    return [
-        {"workload": workload, "contender": contender}
-        | {name: round(ms, 4) for name, ms in zip(("q1_ms", "median_ms", "q3_ms"), quantiles(times), strict=True)}
-        for (workload, contender), times in config.stash[_TIMES].items()
-    ]
+    workloads = _expanded(metafunc.config.getoption("workloads"), {"all": WORKLOADS, "by-count": BY_COUNT})
+    if "turn" in metafunc.fixturenames:
+        option = metafunc.config.getoption("rivals")
+        turns = [(w, turn, name) for w in workloads for turn in range(TURNS) for name in _contenders(w, option)]
+        metafunc.parametrize(("workload", "turn", "contender"), turns)
+    elif "workload" in metafunc.fixturenames:
+        metafunc.parametrize("workload", [name for name in workloads if name in WORKLOADS])
 
 
 @pytest.fixture
-def record(request, workload, contender):
-    """Keeps step times, in milliseconds, for the table and the results file."""
-
-    def keep(times):
-        request.config.stash[_TIMES][workload, contender] += times
-        if path := request.config.getoption("results"):
-            path.write_text(json.dumps(provenance() | {"steps": _rows(request.config)}, indent=1) + "\n")
-
-    return keep
+def measurements(request):
+    return request.config.stash[_MEASUREMENTS]
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
-    terminalreporter.section("median step in ms (quartiles), and its ratio to fastgman's")
-    rows = _rows(config)
-    for ours in (row for row in rows if row["contender"] == OURS):
-        for row in sorted(
-            (row for row in rows if row["workload"] == ours["workload"]), key=lambda row: row["median_ms"]
-        ):
-            spread, ratio = f"({row['q1_ms']:.3f} to {row['q3_ms']:.3f})", row["median_ms"] / ours["median_ms"]
-            terminalreporter.line(
-                f"{row['workload']:14}{row['contender']:28}{row['median_ms']:10.3f} {spread:24}{ratio:6.2f}×"
-            )
+    config.stash[_MEASUREMENTS].plot()
+    for title, table in config.stash[_MEASUREMENTS].tables():
+        terminalreporter.section(title)
+        terminalreporter.line(table)

@@ -1,19 +1,41 @@
 """Whatever takes a step in a benchmark. Each is built once for a workload, and only after its parity check."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from unittest import mock
 
 import torch
 
 from fastgman import Trainer
-from fastgman.networks import Players
+from fastgman.engine import graph
+from fastgman.ops import Ops
 
 from .flavours import flavours
 from .parity import check_ours, check_stock
 from .stock import Stock, rival
-from .workloads import WORKLOADS, images_for
+from .workloads import EVERY_WORKLOAD, images_for
 
-OURS, OWN_GENERATOR = "fastgman", "fastgman-own-generator"
+OURS = "fastgman"
+# The design, one layer at a time. With the kernels on top it is fastgman itself, as the second rung is on a CPU.
+LADDER = ("sweep", "sweep+grouping", "sweep+grouping+graph")
+
+
+def ladder(device: torch.device) -> tuple[str, ...]:
+    return LADDER if device.type == "cuda" else LADDER[:1]
+
+
+@contextmanager
+def _only(layers: list[str]) -> Iterator[None]:
+    """Trainers that are built meanwhile have these layers alone."""
+    twins, convolutions = Ops(), ("conv", "conv_transpose", "weight_gradient")
+    looped = {name: partial(getattr(twins, name), looped="grouping" not in layers) for name in convolutions}
+    with (
+        mock.patch("fastgman.trainer.Ops", return_value=replace(twins, **looped)),
+        mock.patch.object(graph, "can_capture", return_value="graph" in layers),
+    ):
+        yield
 
 
 @lru_cache(maxsize=1)
@@ -23,15 +45,19 @@ def _built_for(workload: str) -> dict[str, Trainer | Stock]:
 
 
 def contender_for(workload: str, name: str, device: torch.device) -> Trainer | Stock:
-    built, architecture = _built_for(workload), WORKLOADS[workload]
+    built, architecture = _built_for(workload), EVERY_WORKLOAD[workload]
+
+    def ours(backend: str) -> Trainer:
+        check_ours(architecture, backend, device)
+        return Trainer(images_for(architecture), architecture.config, backend=backend, progress=False)
+
     if name in built:
         return built[name]
-    if name in (OURS, OWN_GENERATOR):
-        generator = Players(architecture).generator if name == OWN_GENERATOR else None
-        check_ours(replace(architecture, generator=generator), device)
-        return built.setdefault(
-            name, Trainer(images_for(architecture), architecture.config, generator=generator, progress=False)
-        )
+    if name == OURS:
+        return built.setdefault(name, ours("auto"))
+    if name in LADDER:
+        with _only(name.split("+")):
+            return built.setdefault(name, ours("torch"))
     stock = rival(architecture, images_for(architecture), flavours(device)[name], device)
     check_stock(stock, architecture)
     return built.setdefault(name, stock)

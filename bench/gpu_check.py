@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,12 +20,12 @@ from typing import Any
 
 import torch
 
-from .contenders import OWN_GENERATOR
 from .flavours import flavours
 from .provenance import ROOT, provenance
 from .workloads import WORKLOADS
 
 STAGE_SECONDS = 285
+_STEPS = "bench/test_step.py"
 _LOG_TAIL = 6000  # characters kept of a stage that did not pass
 
 
@@ -34,12 +35,16 @@ def stages() -> dict[str, list[str]]:
 
     def screening(compiled: bool, *banks: str) -> list[str]:
         names = [name for name, flavour in every.items() if flavour.compiled == compiled and flavour.bank in banks]
-        return ["bench", "--workloads=mnist", f"--rivals={','.join(names)}"]
+        return [_STEPS, "--workloads=mnist", f"--rivals={','.join(names)}"]
 
     return {
-        "kernels": ["tests/kernels/test_values.py", "tests/test_functional.py"],
-        "engine": ["tests/gpu/test_graphs.py", "tests/kernels/test_plan.py"],
-        "mnist": ["bench", "--workloads=mnist"],
+        "kernels": ["tests/kernels/test_values.py", "tests/kernels/test_layers.py", "-k", "not workloads_step"],
+        "mnist-ops": ["bench/test_workload.py", "--workloads=mnist"],
+        "mnist": [_STEPS, "--workloads=mnist"],
+        "engine": ["tests/gpu/test_graphs.py", "tests/kernels/test_engine_on_kernels.py"],
+        "workloads-kernels": ["tests/kernels/test_layers.py", "-k", "workloads_step"],
+        **{name: [_STEPS, "bench/test_workload.py", f"--workloads={name}"] for name in WORKLOADS if name != "mnist"},
+        "plan": ["tests/test_plan.py", "tests/test_functional.py"],
         "parity": ["tests/test_convolutions.py", "tests/test_engine.py"],
         "method": ["tests/test_method.py", "tests/test_bank_module.py"],
         "own-networks": ["tests/test_own_networks.py"],
@@ -47,18 +52,19 @@ def stages() -> dict[str, list[str]]:
         "evaluation": ["tests/test_gmam.py", "tests/test_quality.py", "tests/test_sweep.py"],
         "sweep": ["tests/gpu/test_full_sweep.py"],
         "endurance": ["tests/gpu/test_endurance.py"],
-        "own-generator": ["bench", "--workloads=mnist,default", f"--rivals={OWN_GENERATOR}"],
-        **{workload: ["bench", f"--workloads={workload}"] for workload in WORKLOADS if workload != "mnist"},
+        "ranks": ["tests/gpu/test_nccl.py"],
+        "by-count": [_STEPS, "--workloads=by-count"],
+        **{f"features-{size}": ["bench/test_features.py", "-k", size] for size in ("small", "large")},
         "flavours": screening(False, "loop", "grouped", "vmap"),
         **{f"flavours-compiled-{bank}": screening(True, bank) for bank in ("grouped", "loop", "vmap")},
     }
 
 
-def run_stage(arguments: Sequence[str], seconds: float) -> dict[str, Any]:
+def run_stage(arguments: Sequence[str], seconds: float, plots: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         log, measured = Path(scratch, "log"), Path(scratch, "measured.json")
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *arguments]
-        if "bench" in arguments:
+        if arguments[0].startswith("bench"):
             command.append(f"--results={measured}")
         started = time.monotonic()
         with log.open("w") as sink:
@@ -77,7 +83,10 @@ def run_stage(arguments: Sequence[str], seconds: float) -> dict[str, Any]:
         if status != "passed":
             result["output"] = output[-_LOG_TAIL:]
         if measured.exists():
-            result["steps"] = json.loads(measured.read_text())["steps"]
+            parts = json.loads(measured.read_text())
+            result |= {name: parts[name] for name in ("steps", "floors", "ops", "features") if parts[name]}
+        for plot in Path(scratch).glob("*.png"):
+            shutil.copy(plot, plots / f"gpu{plot.name.removeprefix(measured.stem)}")
     print(output)
     return result
 
@@ -90,7 +99,7 @@ def run_stages(chosen: Mapping[str, Sequence[str]], path: Path, seconds: float =
     path.parent.mkdir(parents=True, exist_ok=True)
     for name, arguments in chosen.items():
         print(f"=== {name}", flush=True)
-        report["stages"][name] = run_stage(arguments, seconds)
+        report["stages"][name] = run_stage(arguments, seconds, path.parent)
         path.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     for name in chosen:
         print(f"{name:28}{report['stages'][name]['status']:11}{report['stages'][name]['summary']}")

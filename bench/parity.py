@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -44,12 +44,9 @@ def _players(generator: list[Tensor], discriminators: list[Tensor], raw_lam: Ten
     return {name: torch.cat([t.flatten().cpu() for t in tensors]).sort().values for name, tensors in players.items()}
 
 
-@cache
 def _our_gradients(workload: Architecture, backend: str, device: torch.device) -> dict[str, Tensor]:
     config = replace(workload.config, critic_steps=1)
-    trainer = Trainer(
-        images_for(workload), config, generator=workload.generator, device=device, backend=backend, progress=False
-    )
+    trainer = Trainer(images_for(workload), config, device=device, backend=backend, progress=False)
     trainer.step(*_batch(workload, device)[:2])
     state = {name: tensor / (1 - workload.config.betas[0]) for name, tensor in trainer._backend.state().items()}
     generator, discriminators = (
@@ -59,14 +56,19 @@ def _our_gradients(workload: Architecture, backend: str, device: torch.device) -
     return _players(generator, discriminators, state[ADAM_MEAN + RAW_LAM])
 
 
+@lru_cache(maxsize=2)
+def _references(workload: Architecture, device: torch.device) -> dict[str, Tensor]:
+    return _our_gradients(workload, "reference", device)
+
+
 def _compare(got: dict[str, Tensor], workload: Architecture, device: torch.device, tolerance: float) -> None:
-    for player, wanted in _our_gradients(workload, "reference", device).items():
+    for player, wanted in _references(workload, device).items():
         error = (got[player] - wanted).norm() / wanted.norm()
         assert error <= tolerance, f"the gradient of the {player} is {error:.2g} away from the reference's"
 
 
-def check_ours(workload: Architecture, device: torch.device) -> None:
-    _compare(_our_gradients(workload, "auto", device), workload, device, ROUNDED)
+def check_ours(workload: Architecture, backend: str, device: torch.device) -> None:
+    _compare(_our_gradients(workload, backend, device), workload, device, ROUNDED)
 
 
 def check_stock(stock: Stock, workload: Architecture) -> None:

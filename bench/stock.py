@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fastgman.architecture import Architecture
 from fastgman.engine.graph import capture
-from fastgman.game import INITIAL_RAW_LAM
+from fastgman.game import INITIAL_RAW_LAM, penalties_of
 from fastgman.networks import Players
 
 from .flavours import Flavour
@@ -35,14 +35,13 @@ class Stock:
         self._captures, self._replay = flavour.tuned and device.type == "cuda", None
         adam = partial(
             torch.optim.Adam,
-            lr=self.config.lr,
             betas=self.config.betas,
             fused=flavour.tuned or None,
             capturable=self._captures,
         )
         self._generator_adam, self._critic_adam = (
-            adam([*self._generator_weights, self.raw_lam]),
-            adam(self._weights.values()),
+            adam([*self._generator_weights, self.raw_lam], self.config.lr),
+            adam(self._weights.values(), self.config.critic_lr),
         )
         self._generate = self._compiled(self.generator)
 
@@ -61,7 +60,7 @@ class Stock:
         def draw() -> Batch:
             real = self.data[torch.randint(len(self.data), (count,), device=device)] / 127.5 - 1
             latents = torch.empty(count, self.config.latent_dim, device=device).uniform_(-1, 1)
-            return real, latents, torch.rand(count, 1, 1, 1, device=device) if self.config.penalty else None
+            return real, latents, torch.rand(count, 1, 1, 1, device=device) if self.config.penalty == "gp" else None
 
         self.update([draw() for _ in range(self.config.critic_steps)])
 
@@ -95,7 +94,7 @@ class Stock:
 
 
 class GmanStar(Stock):
-    """Minimax with simultaneous updates."""
+    """Minimax with simultaneous updates, and the R1 penalty or none."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
@@ -121,10 +120,18 @@ class GmanStar(Stock):
 
     def _losses(self, critics: Critics, raw_lam: Tensor, real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
         """Real and fake pass separately, so that the generator's backward pass skips the real images."""
-        epsilon = self.config.epsilon
-        d_real, d_fake = (epsilon + (1 - 2 * epsilon) * self._logits(critics, x).sigmoid() for x in (real, fake))
+        config, penalty = self.config, 0.0
+        if config.penalty:
+            real_logits, pull_back = torch.func.vjp(partial(self._logits, critics), real)
+            squares = pull_back(torch.ones_like(real_logits))[0].square().flatten(1).sum(1)
+            penalty = penalties_of(config, squares.view(config.discriminators, 1, -1)).sum()
+        else:
+            real_logits = self._logits(critics, real)
+        d_real, d_fake = (
+            config.epsilon + (1 - 2 * config.epsilon) * x.sigmoid() for x in (real_logits, self._logits(critics, fake))
+        )
         values = d_real.log().mean(1) + (1 - d_fake).log().mean(1)
-        return -values.sum(), self._generator_loss(values, raw_lam)
+        return penalty - values.sum(), self._generator_loss(values, raw_lam)
 
     def _gradients(self, weights: Weights, raw_lam: Tensor, real: Tensor, fake: Tensor) -> tuple:
         """Both backward passes in one traceable function. A compiled module would compute every gradient in each."""
@@ -190,4 +197,4 @@ class WassersteinGp(Stock):
 
 
 def rival(workload: Architecture, data: Tensor, flavour: Flavour, device: torch.device) -> Stock:
-    return (WassersteinGp if workload.config.penalty else GmanStar)(workload, data, flavour, device)
+    return (WassersteinGp if workload.config.penalty == "gp" else GmanStar)(workload, data, flavour, device)

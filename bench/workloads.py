@@ -1,5 +1,7 @@
 """The workloads that every speed figure refers to."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -21,6 +23,11 @@ WORKLOADS = {
     "many": Architecture(_paper(discriminators=24, batch_size=16, width=32, dropout=None), (1, 32, 32)),
     "wgan-gp": Architecture(Config.preset("wgan-gp", width=256, batch_size=64), (3, 32, 32)),
 }
+BY_COUNT = {
+    f"N={count}": replace(WORKLOADS["many"], config=replace(WORKLOADS["many"].config, discriminators=count))
+    for count in (1, 2, 4, 8, 16, 32, 64)
+}
+EVERY_WORKLOAD = WORKLOADS | BY_COUNT
 
 
 def images_for(workload: Architecture, count: int = 2000) -> Tensor:

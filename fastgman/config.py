@@ -17,6 +17,9 @@ TRAINING_COUNT = 2000  # images in each evaluation during training
 BACKENDS = ("auto", "triton", "torch", "reference")
 EPSILON = number(below=0.5)
 _FRACTION = number(below=1)
+# A checkpoint notes which edition of the defaults its run began under. These are where the earlier ones differ.
+DEFAULTS_EDITION = 1
+FORMER_DEFAULTS: dict[int, dict[str, Any]] = {}
 
 
 def _setting(default: Any, rule: Rule, meaning: str) -> Any:

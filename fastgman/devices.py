@@ -1,5 +1,6 @@
 """Where, and in which arithmetic, a run computes."""
 
+import platform
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -42,6 +43,10 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     if name not in present:
         raise SettingError(f"device must be one of {', '.join(map(repr, present))} on this machine; got {name!r}")
     return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else torch.device(name)
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -1,6 +1,5 @@
 """A step's random inputs. Each is a function of (seed, update, purpose), the same on every backend and device."""
 
-from math import prod
 from typing import NamedTuple
 
 import torch
@@ -8,32 +7,16 @@ from torch import Tensor
 
 from .architecture import DROPOUT_LEVELS, Architecture, Layer
 from .feeds import Feed
-from .formulas import as_network_input
 from .ops import Ops
 from .ops.random import key_of
 from .penalties import MIXED
 
+_CRITICS_MASKS, _GENERATORS_MASKS = "dropout", "generator's dropout"
 
-class Bits:
-    """Random bits by purpose. A draw overwrites the last one for its purpose."""
 
-    def __init__(self, seed: int, ops: Ops) -> None:
-        self._seed, self._ops = seed, ops
-        self._words: dict[str, Tensor] = {}
-
-    def draw(self, purpose: str, update: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        if purpose not in self._words:
-            self._words[purpose] = update.new_empty(-(-prod(shape) * dtype.itemsize // 8))
-        self._ops.random_words(key_of(self._seed, purpose), update, self._words[purpose])
-        return self._words[purpose].view(dtype)[: prod(shape)].view(shape)
-
-    def masks(
-        self, purpose: str, update: Tensor, layers: tuple[Layer, ...], blocks: int, batch: int, drop: Tensor
-    ) -> list[Tensor]:
-        """For each layer, a uint8 map: 1 where dropout keeps a unit. `drop` comes from `drop_levels`."""
-        shapes = [(len(drop), blocks, side, side, batch, channels) for _, channels, side in layers]
-        least = drop.view(-1, 1, 1, 1, 1, 1)
-        return [self.draw(f"{purpose} {k}", update, shape, torch.uint8).ge_(least) for k, shape in enumerate(shapes)]
+def new_masks(layers: tuple[Layer, ...], levels: Tensor, blocks: int, batch: int) -> tuple[Tensor, ...]:
+    """For each layer, a map for `dropout_masks` to fill."""
+    return tuple(levels.new_empty(len(levels), blocks, side, side, batch, channels) for _, channels, side in layers)
 
 
 def drop_levels(rates: tuple[float, ...], device: torch.device) -> Tensor:
@@ -46,20 +29,28 @@ class Pass(NamedTuple):
 
     blocks: list[Tensor]  # each [batches, B, ...]: real, fake and, for the gradient penalty, mixed
     penalised: range  # which blocks
-    masks: list[list[Tensor]]  # by family and layer, for the images of all blocks; no layers without dropout
+    masks: list[tuple[Tensor, ...]]  # by family and layer, for the images of all blocks; no layers without dropout
 
 
 class Draws:
     """Methods take the number of discriminator updates done, as an int64 tensor on the feed's device."""
 
-    def __init__(self, architecture: Architecture, feed: Feed, ops: Ops) -> None:
-        self._architecture, self._config, self._feed = architecture, architecture.config, feed
-        self._bits = Bits(self._config.seed, ops)
-        self._drop = drop_levels(architecture.dropout_rates, feed.device)
+    def __init__(self, architecture: Architecture, feed: Feed, ops: Ops, rank: int = 0) -> None:
+        self._config, self._feed, self._ops, self._rank = architecture.config, feed, ops, rank
+        self._families, self._drops = architecture.families, any(architecture.dropout_rates)
+        self._levels = [drop_levels(architecture.dropout_rates[family.rows], feed.device) for family in self._families]
+        self._mask_keys = {
+            purpose: [
+                torch.tensor([self._key(f"{purpose} {i} {k}") for k in range(len(family.layers))], device=feed.device)
+                for i, family in enumerate(self._families)
+            ]
+            for purpose in (_CRITICS_MASKS, _GENERATORS_MASKS)
+        }
+        self._mask_buffers: dict[int, list[tuple[Tensor, ...]]] = {}
 
     def real(self, update: Tensor) -> Tensor:
         """float32 [M, ...], with pixels in [-1, 1]."""
-        return as_network_input(self._feed.take(update))
+        return self._feed.take(update)
 
     def latents(self, update: Tensor) -> Tensor:
         """float32 [M, latent_dim], uniform on [-1, 1]."""
@@ -71,20 +62,29 @@ class Draws:
         if MIXED in penalised:
             shares = self._uniform("mix", update, (*fake.shape[:2], *(1,) * (fake.dim() - 2))).add_(1).div_(2)
             blocks.append(torch.lerp(fake.detach(), blocks[0], 1 - shares.to(fake.dtype)))  # in the fakes' layout
-        return Pass(blocks, penalised, self._masks("dropout", update, len(blocks)))
+        return Pass(blocks, penalised, self._masks(_CRITICS_MASKS, update, len(blocks)))
 
     def generator_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:
         """For an update of the generator alone."""
         return Pass(
-            [real.to(fake.dtype).reshape(fake.shape), fake], range(0), self._masks("generator's dropout", update, 2)
+            [real.to(fake.dtype).reshape(fake.shape), fake], range(0), self._masks(_GENERATORS_MASKS, update, 2)
         )
 
-    def _masks(self, purpose: str, update: Tensor, blocks: int) -> list[list[Tensor]]:
-        drops, size = any(self._architecture.dropout_rates), (blocks, self._config.batch_size)
-        return [
-            self._bits.masks(f"{purpose} {i}", update, family.layers, *size, self._drop[family.rows]) if drops else []
-            for i, family in enumerate(self._architecture.families)
-        ]
+    def _masks(self, purpose: str, update: Tensor, blocks: int) -> list[tuple[Tensor, ...]]:
+        """They last until the next pass."""
+        if not self._drops:
+            return [() for _ in self._families]
+        if blocks not in self._mask_buffers:
+            self._mask_buffers[blocks] = [
+                new_masks(family.layers, levels, blocks, self._config.batch_size)
+                for family, levels in zip(self._families, self._levels, strict=True)
+            ]
+        for keys, levels, masks in zip(self._mask_keys[purpose], self._levels, self._mask_buffers[blocks], strict=True):
+            self._ops.dropout_masks(keys, update, levels, masks)
+        return self._mask_buffers[blocks]
 
     def _uniform(self, purpose: str, update: Tensor, shape: tuple[int, ...]) -> Tensor:
-        return self._bits.draw(purpose, update, shape, torch.int32).float().mul_(2.0**-31)
+        return self._ops.uniform(self._key(purpose), update, shape)
+
+    def _key(self, purpose: str) -> int:
+        return key_of(self._config.seed, purpose, self._rank)

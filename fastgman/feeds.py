@@ -8,8 +8,10 @@ from torch import Tensor
 
 from .config import Config
 from .data.samples import Samples
+from .formulas import as_network_input
 from .ops import Ops
-from .ops.random import key_of
+from .ops.random import key_of, shuffled_indices
+from .ranks import ALONE, Ranks
 
 _RESIDENT_SHARE = 0.5  # of a GPU's free memory
 _WINDOW_BYTES, _LONGEST_WINDOW = 2**25, 256  # a stream's window: at most these bytes and steps, and one step at least
@@ -22,36 +24,36 @@ class Feed(Protocol):
         """On the host, before each step."""
 
     def take(self, update: Tensor) -> Tensor:
-        """Inside the step: the samples [M, ...] of this update. Each epoch uses each once, in a new order."""
+        """Inside the step: this update's float32 samples [M, ...]. An epoch uses each once, on one of the ranks."""
 
 
-def feed_for(data: Samples, config: Config, device: torch.device, ops: Ops) -> Feed:
+def feed_for(data: Samples, config: Config, device: torch.device, ops: Ops, ranks: Ranks = ALONE) -> Feed:
     if device not in data.resident:
         if device.type == "cuda" and data.host.nbytes > _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
-            return Streamed(data.host, config, device)
+            return Streamed(data.host, config, device, ranks)
         data.resident[device] = data.host.to(device)
-    return Resident(data.resident[device], config, ops)
+    return Resident(data.resident[device], config, ops, ranks)
 
 
 class Resident:
     """The whole set is on the device. On a CPU that may be a memory map."""
 
-    def __init__(self, data: Tensor, config: Config, ops: Ops) -> None:
-        self._data, self._config, self._ops, self.device = data, config, ops, data.device
+    def __init__(self, data: Tensor, config: Config, ops: Ops, ranks: Ranks = ALONE) -> None:
+        self._data, self._config, self._ops, self._ranks, self.device = data, config, ops, ranks, data.device
 
     def prepare(self, steps_done: int) -> None:
         pass
 
     def take(self, update: Tensor) -> Tensor:
         key, count = key_of(self._config.seed, "order"), self._config.images_per_step
-        return self._data[self._ops.shuffled_indices(key, update, count, len(self._data))]
+        return self._ops.gather(key, update, self._data, count, self._ranks)
 
 
 class Streamed:
     """The device holds a window of some steps' samples, while a thread gathers the next from the host or the disk."""
 
-    def __init__(self, data: Tensor, config: Config, device: torch.device) -> None:
-        self._data, self._config, self.device = data, config, device
+    def __init__(self, data: Tensor, config: Config, device: torch.device, ranks: Ranks = ALONE) -> None:
+        self._data, self._config, self._ranks, self.device = data, config, ranks, device
         step_bytes = config.critic_steps * config.images_per_step * data[0].nbytes
         self._steps = min(max(_WINDOW_BYTES // step_bytes, 1), _LONGEST_WINDOW)
         shape = (self._steps * config.critic_steps, config.images_per_step, *data.shape[1:])
@@ -66,11 +68,12 @@ class Streamed:
             self._loaded, self._coming = number, {number + 1: self._thread.submit(self._gather, number + 1)}
 
     def take(self, update: Tensor) -> Tensor:
-        return self._window.index_select(0, (update % len(self._window)).view(1))[0]
+        return as_network_input(self._window.index_select(0, (update % len(self._window)).view(1))[0])
 
     def _gather(self, number: int) -> Tensor:
-        count = self._window.shape[:2].numel()
-        order = Ops().shuffled_indices(key_of(self._config.seed, "order"), torch.tensor(number), count, len(self._data))
+        length, count = self._window.shape[:2]
+        updates = number * length + torch.arange(length)
+        order = shuffled_indices(key_of(self._config.seed, "order"), updates, count, len(self._data), self._ranks)
         # NumPy gathers on this thread alone, where torch would start a second team of threads.
-        gathered = torch.from_numpy(self._data.numpy()[order.numpy()]).reshape(self._window.shape)
+        gathered = torch.from_numpy(self._data.numpy()[order.numpy()])
         return gathered.pin_memory() if self.device.type == "cuda" else gathered

@@ -1,18 +1,16 @@
 """The method's two hot ops, for use in any model. CUDA tensors go to Triton kernels, and all others to plain torch."""
 
-from importlib.util import find_spec
-
 import torch
 from torch import Tensor
 
 from . import formulas
 from .config import EPSILON, MEANS
+from .engine.availability import obstacle_to_kernels
 from .errors import SettingError
 from .rules import FLAG, number, one_of
 
 __all__ = ["soft_mean", "squashed_log_loss"]
 
-_HAS_TRITON = find_spec("triton") is not None
 _KIND, _LAM = one_of(*MEANS), number()
 _LONGEST_KERNEL_ROW = 4096  # the soft mean's kernel holds a row in registers
 
@@ -55,7 +53,12 @@ def soft_mean(values: Tensor, lam: Tensor | float, kind: str = "arithmetic") -> 
 
 
 def _suits_kernels(tensor: Tensor) -> bool:
-    return _HAS_TRITON and tensor.is_cuda and tensor.dtype != torch.float64
+    return tensor.is_cuda and tensor.dtype != torch.float64 and _has_kernels(tensor.device.index)
+
+
+@torch.compiler.assume_constant_result
+def _has_kernels(card: int) -> bool:
+    return obstacle_to_kernels(torch.device("cuda", card)) is None
 
 
 def _check_rows(name: str, tensor: Tensor) -> None:

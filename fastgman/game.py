@@ -1,6 +1,5 @@
 """From logits to what each player optimises."""
 
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import torch
@@ -13,7 +12,7 @@ from .objectives import OBJECTIVES
 from .penalties import PENALTIES
 
 INITIAL_RAW_LAM = -2.0  # Λ, of λ = softplus(Λ)
-_NADIR_SLACK, _NADIR_MARGIN = 1.5, 1e-8
+NADIR_SLACK, NADIR_MARGIN = 1.5, 1e-8
 
 
 class Stats(NamedTuple):
@@ -35,23 +34,16 @@ class Stats(NamedTuple):
         values, losses, scalars, weights, more, penalties = rows.split([count, count, 2, count, 2, count], -1)
         return cls(values, losses, scalars[..., 0], scalars[..., 1], weights, more[..., 0], more[..., 1], penalties)
 
-    def packed(self, out: Tensor | None = None) -> Tensor:
-        return torch.cat([field.detach().flatten() for field in self], out=out)
+    def packed(self) -> Tensor:
+        return torch.cat([field.detach().flatten() for field in self])
 
 
 class Game:
     """The method's formulas under one config. Methods take real and fake logits [N, B], and are differentiable."""
 
-    def __init__(
-        self,
-        config: Config,
-        like: Tensor,
-        log_loss: Callable[[Tensor, bool, float], Tensor] = formulas.log_loss,
-        soft_mean: Callable[[Tensor, Tensor, str], Tensor] = formulas.soft_mean,
-    ) -> None:
+    def __init__(self, config: Config, like: Tensor) -> None:
         """`like` gives the device and dtype of the booster's state."""
-        self._config, self._objective = config, OBJECTIVES[config.objective]
-        self._log_loss, self._soft_mean = log_loss, soft_mean
+        self.config, self._objective = config, OBJECTIVES[config.objective]
         alpha, log_v = like.new_zeros(config.discriminators), like.new_zeros(config.discriminators)
         self.booster = Booster(alpha, log_v, config.epsilon) if config.boosts else None
 
@@ -73,12 +65,12 @@ class Game:
         self, real: Tensor, fake: Tensor, values: Tensor, raw_lam: Tensor
     ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
         """What the generator and Λ minimise, and its parts: L [N], F and λ."""
-        config, objective = self._config, self._objective
+        config, objective = self.config, self._objective
         losses = objective.loss(real, fake, self._squashed) if objective.loss else values
         fixed = float(config.lam) if config.aggregate in MEANS and not config.learns_lam else 0.0
         lam = torch.nn.functional.softplus(raw_lam) if config.learns_lam else values.new_full((), fixed)
         if config.aggregate in MEANS:
-            aggregate = self._soft_mean(losses, lam, config.aggregate)
+            aggregate = formulas.soft_mean(losses, lam, config.aggregate)
         elif config.aggregate == "hypervolume":
             aggregate = -(_nadir(losses) - losses).log().sum()
         elif config.aggregate == "f-boost" and self.booster:
@@ -94,21 +86,21 @@ class Game:
     ) -> Stats:
         """From the parts of the generator's loss, g = ∂F/∂(fake logit), and the fake samples."""
         losses, aggregate, lam = parts
-        if self._config.aggregate in MEANS:
+        if self.config.aggregate in MEANS:
             weights = torch.softmax(lam * (losses - losses.amax()), 0)
-        elif self._config.aggregate == "f-boost" and self.booster:
+        elif self.config.aggregate == "f-boost" and self.booster:
             weights = self.booster.alpha
         else:
-            shares = 1 / (_nadir(losses) - losses) if self._config.aggregate == "hypervolume" else losses == aggregate
+            shares = 1 / (_nadir(losses) - losses) if self.config.aggregate == "hypervolume" else losses == aggregate
             weights = shares / shares.sum(dtype=losses.dtype)
         return Stats(values, losses, aggregate, lam, weights, torch.linalg.vector_norm(g, 1), fake.mean(), penalties)
 
     def _squashed(self, logits: Tensor, real: bool) -> Tensor:
-        return self._log_loss(logits, real, self._config.epsilon)
+        return formulas.log_loss(logits, real, self.config.epsilon)
 
 
 def _nadir(losses: Tensor) -> Tensor:
-    return _NADIR_SLACK * losses.detach().amax() + _NADIR_MARGIN
+    return NADIR_SLACK * losses.detach().amax() + NADIR_MARGIN
 
 
 def penalties_of(config: Config, squares: Tensor) -> Tensor:

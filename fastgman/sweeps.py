@@ -16,17 +16,20 @@ from .data.images import Reading
 from .data.labels import load_labels
 from .data.samples import Samples
 from .data.sources import Source
-from .devices import choose_device, own_modes
+from .devices import own_modes
 from .errors import RunError, SettingError
 from .evaluation.gmam import gmam, has_gmam
 from .evaluation.quality import Evaluator
 from .evaluation.report import write_report
 from .evaluation.table import Comparison, compare
-from .rules import OFF, integer
+from .group import Group
+from .rules import FLAG, OFF, integer
+from .runs.evaluations import Scorer
+from .runs.fitting import Schedule
 from .runs.health import DivergenceError
 from .runs.loading import load
 from .runs.signals import deferred_stop
-from .trainer import Schedule, Trainer
+from .trainer import Trainer
 
 _SIDE_BY_SIDE_ON_A_GPU = 8
 _EVALUATIONS, _TRIAL_COUNT = 10, 32
@@ -46,12 +49,13 @@ def sweep(
     *,
     steps: int,
     seeds: int | Sequence[int] = 3,
-    evaluator: Evaluator | None = None,
+    evaluator: Scorer | None = None,
     evaluate_every: int | None = None,
     side_by_side: int | None = None,
     device: str | torch.device | None = None,
     backend: str = "auto",
     progress: bool = True,
+    share: bool = True,
 ) -> Sweep:
     """Train each variant with each seed in `out`/variant/seed-N, and write `out`/report.html. The same call resumes.
 
@@ -61,14 +65,16 @@ def sweep(
         evaluator: scores each run as it trains. By default labelled data get the classifier's scores, and others none.
         evaluate_every: by default a tenth of `steps`.
         side_by_side: how many runs take steps in turn, each on its own CUDA stream; by default 8 on a GPU, else 1.
+        share: inside a process group, deal the runs out to its ranks, which must all see `out`.
     """
-    where, folder = choose_device(device), Path(out).expanduser().absolute()
+    group = Group(FLAG.check("share", share))
+    progress, where, folder = progress and group.leads, group.device(device), Path(out).expanduser().absolute()
     steps, every = integer(1).check("steps", steps), (integer(1) | OFF).check("evaluate_every", evaluate_every)
     at_once = (integer(1) | OFF).check("side_by_side", side_by_side) or (
         _SIDE_BY_SIDE_ON_A_GPU if where.type == "cuda" else 1
     )
     planned = _planned(variants, seeds, folder)
-    jobs = [job for runs in planned.values() for job in runs.items()]
+    jobs = [job for runs in planned.values() for job in runs.items()][group.ranks.rank :: group.ranks.size]
 
     reading = Reading.of(data, progress)
     samples = {size: Samples(reading.images(size)) for size in dict.fromkeys(config.image_size for _, config in jobs)}
@@ -80,7 +86,9 @@ def sweep(
 
     def stepping(path: Path, config: Config, stops: list[int]) -> Generator[int, None, None]:
         """Yields how many more steps are done."""
-        trainer = Trainer(samples[config.image_size], config, path, device=where, backend=backend, progress=False)
+        trainer = Trainer(
+            samples[config.image_size], config, path, device=where, backend=backend, progress=False, data_parallel=False
+        )
         if trainer.steps > steps:
             raise RunError(f"{path} is already at step {trainer.steps:,}, past this sweep's {steps:,}")
         yield trainer.steps
@@ -95,6 +103,7 @@ def sweep(
 
     diverged: dict[Path, str] = {}
     with (
+        group.together(),
         deferred_stop() as stops,
         own_modes(where),
         tqdm(total=steps * len(jobs), unit="step", disable=not progress) as bar,
@@ -102,16 +111,32 @@ def sweep(
         for first in range(0, len(jobs), at_once):
             if not stops:
                 _in_turn([stepping(*job, stops) for job in jobs[first : first + at_once]], where, bar)
-    if stops:
+    if any(group.gathered(bool(stops))):
         raise RunError("the sweep was stopped; the same call resumes it")
 
+    diverged = {path: why for each in group.gathered(diverged) for path, why in each.items()}
+    with group.together():
+        result = _concluded(planned, diverged, folder, reading, where, at_once > 1) if group.leads else None
+    result = group.leaders(result)
+    assert result
+    return result
+
+
+def _concluded(
+    planned: dict[str, dict[Path, Config]],
+    diverged: dict[Path, str],
+    folder: Path,
+    reading: Reading,
+    device: torch.device,
+    side_by_side: bool,
+) -> Sweep:
     finished = {name: [path for path in runs if path not in diverged] for name, runs in planned.items()}
-    loaded = {name: [load(path, device=where) for path in paths] for name, paths in finished.items() if paths}
+    loaded = {name: [load(path, device=device) for path in paths] for name, paths in finished.items() if paths}
     comparable = {name: runs for name, runs in loaded.items() if has_gmam(runs[0])}
     table = compare(comparable, reading) if comparable else None
     if table:
         table.write(folder / "gmam.json")
-    return Sweep(write_report(folder, finished, loaded, table, diverged, at_once > 1), table, finished, diverged)
+    return Sweep(write_report(folder, finished, loaded, table, diverged, side_by_side), table, finished, diverged)
 
 
 def _planned(

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Generator, Iterable
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
+from dataclasses import asdict
 from os import PathLike
-from time import monotonic
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -17,36 +17,28 @@ from .data.images import Reading
 from .data.labels import load_labels
 from .data.samples import Samples
 from .data.sources import Source
-from .devices import choose_device, compute_dtype, own_modes, seeded
-from .engine.plan import choose_ops
+from .devices import compute_dtype, own_modes, seeded
+from .engine.plan import plan_for
 from .engine.step import Engine
-from .errors import SettingError
+from .errors import RunError, SettingError
 from .evaluation.quality import Evaluator
 from .feeds import feed_for
 from .game import Stats
+from .group import Group
 from .memory import explaining_exhaustion
 from .ops import Ops
 from .ops.random import key_of
 from .reference import Reference
-from .rules import OFF, integer, number, one_of
-from .runs.evaluations import Scorer
+from .rules import FLAG, OFF, integer, number, one_of
+from .runs.fitting import Schedule, fitting
 from .runs.folder import RunFolder
 from .runs.recorder import Recorder
+from .runs.resuming import with_its_own_defaults
 from .runs.run import Run
 from .runs.signals import deferred_stop
-from .state import STEP, Backend, initial_state
+from .state import STEP, Backend, State, initial_state
 
-_REVIEW_SECONDS = 0.5  # between looks at the stats, each of which waits for the device
-
-
-class Schedule(NamedTuple):
-    """The arguments of `fit`, checked."""
-
-    steps: int
-    save_seconds: float = 60
-    keep_every: int | None = None
-    evaluate_every: int | None = None
-    evaluator: Scorer | None = None
+_OWN_RUNS = "for a run in each process, give data_parallel=False"
 
 
 class Trainer:
@@ -62,6 +54,7 @@ class Trainer:
         backend: "auto", "triton" (every kernel, or an error), "torch" (the engine on library ops) or "reference".
         progress: whether to show progress bars, and a line on the data.
         tensorboard: also write the metrics for TensorBoard, in the run's folder.
+        data_parallel: inside a process group, train one run on all its ranks. False makes it this process's own.
     """
 
     def __init__(
@@ -76,6 +69,7 @@ class Trainer:
         backend: str = "auto",
         progress: bool = True,
         tensorboard: bool = False,
+        data_parallel: bool = True,
     ) -> None:
         config = Config() if config is None else config
         if not isinstance(config, Config):
@@ -83,26 +77,32 @@ class Trainer:
         one_of(*BACKENDS).check("backend", backend)
         if tensorboard and out is None:
             raise SettingError("tensorboard=True needs a folder to write to; give out")
-        self.device, self._progress = choose_device(device), progress
-        ops = Ops() if backend == "reference" else choose_ops(backend, self.device)
+        self._group = group = Group(FLAG.check("data_parallel", data_parallel))
+        if backend == "reference" and not group.alone:
+            raise SettingError("backend='reference' runs in one process; use another, or data_parallel=False")
+        out, self._progress = out if group.leads else None, progress and group.leads
+        config = with_its_own_defaults(config, out) if group.alone else self._agreed(config, out)
 
+        with group.together():
+            self.device = group.device(device)
+            self._plan = plan_for(backend, self.device)
+            ops = self._plan.ops if self._plan else Ops()
+            with own_modes(self.device), explaining_exhaustion(config):
+                architecture, samples = assemble(data, config, generator, discriminators, self.device, self._progress)
+                self._feed = feed_for(samples, architecture.config, self.device, ops, group.ranks)
+            self._architecture, self._source, self._samples = architecture, data, samples
         with own_modes(self.device), explaining_exhaustion(config):
-            architecture, samples = assemble(data, config, generator, discriminators, self.device, progress)
-            self._architecture, self._feed = architecture, feed_for(samples, architecture.config, self.device, ops)
-            self._folder = (
-                None if out is None else RunFolder(out, architecture, samples.digest, self.device, tensorboard)
-            )
-            state = (self._folder and self._folder.saved_state()) or initial_state(architecture)
+            folder, state = self._opened(out, tensorboard)
             dtype = compute_dtype(config.precision, self.device, architecture.pixels)
             self._backend: Backend = (
                 Reference(architecture, self._feed, state, torch.float32)
                 if backend == "reference"
-                else Engine(architecture, self._feed, state, dtype, ops)
+                else Engine(architecture, self._feed, state, dtype, ops, group.ranks)
             )
-        self._source, self._samples, self._steps = data, samples, int(state[STEP])
-        self._recorder = Recorder(self._backend, self._folder, self._steps)
+        self._steps, self._writes = int(state[STEP]), group.leaders(folder is not None)
+        self._recorder = Recorder(self._backend, folder, self._steps)
         self._run: Run | None = None
-        if self._steps and progress:
+        if self._steps and self._progress:
             print(f"resuming {out} at step {self._steps:,}", file=sys.stderr)
 
     @property
@@ -146,11 +146,11 @@ class Trainer:
         steps, save_seconds = integer(0).check("steps", steps), number().check("save_seconds", save_seconds)
         keep_every = (integer(1) | OFF).check("keep_every", keep_every)
         evaluate_every = (integer(1) | OFF).check("evaluate_every", evaluate_every)
-        if (keep_every or evaluate_every) and self._folder is None:
+        if (keep_every or evaluate_every) and not self._writes:
             raise SettingError("keep_every and evaluate_every need a folder to write to; give the trainer out")
         if evaluator is not None and not evaluate_every:
             raise SettingError("an evaluator needs evaluate_every")
-        if evaluate_every and evaluator is None:
+        if evaluate_every and evaluator is None and self._group.leads:
             labels = None if isinstance(self._source, Samples) else load_labels(self._source)
             evaluator = Evaluator(self._samples.host, labels=labels, count=TRAINING_COUNT, device=self.device)
         with deferred_stop() as stops, own_modes(self.device):
@@ -160,38 +160,35 @@ class Trainer:
 
     def stepping(self, schedule: Schedule, stops: list[int]) -> Generator[None, None, None]:
         """The loop of `fit`, which yields after each step so that a sweep can take turns. Any of `stops` ends it."""
-        steps, folder, recorder = schedule.steps, self._folder, self._recorder
+        silent, folder = not self._progress or self._steps >= schedule.steps, self._recorder.folder
+        loop = fitting(
+            lambda: self._recorder.note(self._advance()),
+            self._steps,
+            schedule,
+            self._recorder,
+            self._group,
+            self.device,
+            stops,
+        )
         with (
-            folder.held() if folder else nullcontext(),
             explaining_exhaustion(self.config),
-            tqdm(
-                total=steps, initial=self._steps, unit="step", disable=not self._progress or self._steps >= steps
-            ) as bar,
+            closing(loop),
+            tqdm(total=schedule.steps, initial=self._steps, unit="step", disable=silent) as bar,
         ):
-            reviewed = saved = monotonic()
-            while self._steps < steps and not stops:
-                started = monotonic()
-                recorder.note(self._advance())
-                keep, evaluate = (
-                    every and self._steps % every == 0 for every in (schedule.keep_every, schedule.evaluate_every)
-                )
-                if started - reviewed >= _REVIEW_SECONDS or self._steps == steps or keep or evaluate:
-                    self._show(bar, recorder.review())
-                    reviewed = monotonic()
-                if folder:
-                    folder.seconds += monotonic() - started
-                    due = started - saved >= schedule.save_seconds
-                    if keep or evaluate or due:
-                        recorder.save(bool(keep), schedule.evaluator if evaluate else None, pictures=bool(keep or due))
-                        saved = monotonic() if keep or due else saved
+            for stats in loop:
+                if stats is not None:
+                    lam = f", λ={stats.lam:.3f}" if self.config.aggregate in MEANS else ""
+                    bar.set_postfix_str(f"F={stats.aggregate:.3f}{lam}", refresh=False)
+                    bar.update(self._steps - bar.n)
                 yield
-            recorder.save(scorer=None if stops else schedule.evaluator)
         if stops and folder and self._progress:
             print(f"stopped at step {self._steps:,}, and saved in {folder.path}", file=sys.stderr)
+        if self._steps < schedule.steps and not stops:
+            raise RunError(f"another rank was told to stop, so the run has stopped at step {self._steps:,}")
 
     def save(self) -> None:
         """Write the checkpoint, the metrics and the pictures now. `fit` does so itself, and `step` does not."""
-        if self._folder is None:
+        if not self._writes:
             raise SettingError("this trainer has no folder to save to; give it out")
         self.fit(self._steps)
 
@@ -217,13 +214,30 @@ class Trainer:
         self._feed.prepare(self._steps)
         # Users' modules draw from the global generators. Seeding those for each step leaves no random state to save.
         own = self._architecture.own_networks
-        with seeded(key_of(self.config.seed, f"modules {self._steps}"), self.device) if own else nullcontext():
+        key = key_of(self.config.seed, f"modules {self._steps}", self._group.ranks.rank)
+        with seeded(key, self.device) if own else nullcontext():
             self._backend.step(real, latents)
         self._steps += 1
         return self._backend.stats()
 
-    def _show(self, bar: tqdm, stats: Stats | None) -> None:
-        if stats is not None:
-            lam = f", λ={stats.lam:.3f}" if self.config.aggregate in MEANS else ""
-            bar.set_postfix_str(f"F={stats.aggregate:.3f}{lam}", refresh=False)
-        bar.update(self._steps - bar.n)
+    def _agreed(self, config: Config, out: str | PathLike[str] | None) -> Config:
+        first, *others = self._group.gathered(asdict(config))
+        if differing := [name for name in first if any(other[name] != first[name] for other in others)]:
+            raise SettingError(
+                f"the ranks of one run need the same settings, and differ in {', '.join(differing)}; {_OWN_RUNS}"
+            )
+        return self._group.leaders(with_its_own_defaults(config, out))
+
+    def _opened(self, out: str | PathLike[str] | None, tensorboard: bool) -> tuple[RunFolder | None, State]:
+        """The folder, which rank 0 alone has, and the state from which every rank starts."""
+        group, architecture, folder, saved = self._group, self._architecture, None, None
+        if not group.alone and len(set(group.gathered(self._samples.digest))) > 1:
+            raise SettingError(f"the ranks of one run need the same data, of which each draws its share; {_OWN_RUNS}")
+        with group.together():
+            if out is not None:
+                folder = RunFolder(out, architecture, self._samples.digest, self.device, self._plan, tensorboard)
+                saved = folder.saved()
+        state, record = group.leaders((saved.state, saved.plan) if saved else (initial_state(architecture), None))
+        if self._plan and record:
+            self._plan.follow(record)
+        return folder, state

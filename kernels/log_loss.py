@@ -11,9 +11,25 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launching import launch
 from .scalar_math import log1p, log_sigmoid, sigmoid
 
 _BLOCK = 256
+
+
+def squashing(epsilon: float) -> tuple[float, float]:
+    return math.log1p(-2 * epsilon), math.log(epsilon) if epsilon else -math.inf
+
+
+@triton.jit
+def log_d(x: tl.tensor, squash: tl.tuple) -> tl.tensor:
+    a = log_sigmoid(x) + squash[0]
+    return tl.maximum(a, squash[1]) + log1p(tl.exp(-tl.abs(a - squash[1])))
+
+
+@triton.jit
+def log_d_slope(x: tl.tensor, squash: tl.tuple) -> tl.tensor:
+    return sigmoid(log_sigmoid(x) + squash[0] - squash[1]) * sigmoid(-x)
 
 
 @triton.jit
@@ -24,8 +40,7 @@ def _forward_kernel(
     row_stride: tl.tensor,
     column_stride: tl.tensor,
     sign: tl.tensor,
-    log_span: tl.tensor,
-    log_epsilon: tl.tensor,
+    squash: tl.tuple,
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
@@ -35,9 +50,7 @@ def _forward_kernel(
         columns = start + tl.arange(0, BLOCK)
         inside = columns < batch
         x = sign * tl.load(logits + row * row_stride + columns * column_stride, inside, 0.0).to(tl.float32)
-        a = log_sigmoid(x) + log_span
-        log_d = tl.maximum(a, log_epsilon) + log1p(tl.exp(-tl.abs(a - log_epsilon)))
-        total += tl.where(inside, log_d, 0.0)
+        total += tl.where(inside, log_d(x, squash), 0.0)
         start += BLOCK
     tl.store(losses + row, -tl.sum(total) / batch)
 
@@ -53,30 +66,26 @@ def _backward_kernel(
     row_stride: tl.tensor,
     column_stride: tl.tensor,
     sign: tl.tensor,
-    log_span: tl.tensor,
-    log_epsilon: tl.tensor,
+    squash: tl.tuple,
     BLOCK: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     row, column, inside = index // batch, index % batch, index < count
     x = sign * tl.load(logits + row * row_stride + column * column_stride, inside, 0.0).to(tl.float32)
-    slope = sigmoid(log_sigmoid(x) + log_span - log_epsilon) * sigmoid(-x)
     weight = tl.load(upstream + row * upstream_stride, inside, 0.0).to(tl.float32)
-    tl.store(gradients + index, -sign * weight / batch * slope, inside)
+    tl.store(gradients + index, -sign * weight / batch * log_d_slope(x, squash), inside)
 
 
-def _scalars(logits: Tensor, real: bool, epsilon: float) -> tuple[float, ...]:
-    log_epsilon = math.log(epsilon) if epsilon else -math.inf
-    return logits.shape[1], *logits.stride(), 1.0 if real else -1.0, math.log1p(-2 * epsilon), log_epsilon
+def _scalars(logits: Tensor, real: bool, epsilon: float) -> tuple[Any, ...]:
+    return logits.shape[1], *logits.stride(), 1.0 if real else -1.0, squashing(epsilon)
 
 
 @torch.library.custom_op("fastgman::log_loss_backward", mutates_args=())
 def _backward(logits: Tensor, upstream: Tensor, real: bool, epsilon: float) -> Tensor:
     gradients = _new_gradients(logits)
-    with torch.cuda.device_of(logits):
-        _backward_kernel[(triton.cdiv(logits.numel(), _BLOCK),)](
-            logits, upstream, gradients, logits.numel(), upstream.stride(0), *_scalars(logits, real, epsilon), _BLOCK
-        )
+    launch(_backward_kernel, (triton.cdiv(logits.numel(), _BLOCK),), logits)(
+        logits, upstream, gradients, logits.numel(), upstream.stride(0), *_scalars(logits, real, epsilon), _BLOCK
+    )
     return gradients
 
 
@@ -84,8 +93,7 @@ def _backward(logits: Tensor, upstream: Tensor, real: bool, epsilon: float) -> T
 def log_loss(logits: Tensor, real: bool, epsilon: float) -> Tensor:
     """[N, B] -> float32 [N]."""
     losses = _new_losses(logits)
-    with torch.cuda.device_of(logits):
-        _forward_kernel[(len(logits),)](logits, losses, *_scalars(logits, real, epsilon), _BLOCK)
+    launch(_forward_kernel, (len(logits),), logits)(logits, losses, *_scalars(logits, real, epsilon), _BLOCK)
     return losses
 
 

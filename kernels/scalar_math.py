@@ -14,9 +14,9 @@ def log1p(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def one_less_exp(x: tl.tensor) -> tl.tensor:
-    """1 - exp(x) for x ≤ 0, by its series where the difference would cancel."""
+    """1 - exp(x), by its series where the difference would cancel."""
     series = -x * (1.0 + x / 2.0 * (1.0 + x / 3.0 * (1.0 + x / 4.0 * (1.0 + x / 5.0))))
-    return tl.where(x > -0.1, series, 1.0 - tl.exp(x))
+    return tl.where(tl.abs(x) < 0.1, series, 1.0 - tl.exp(x))
 
 
 @triton.jit
@@ -29,3 +29,9 @@ def sigmoid(x: tl.tensor) -> tl.tensor:
     """Never overflows, and keeps its relative precision in the lower tail."""
     tail = tl.exp(-tl.abs(x))
     return tl.where(x < 0.0, tail, 1.0) / (1.0 + tail)
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    rise = one_less_exp(-2.0 * tl.abs(x))
+    return tl.where(x < 0.0, -rise, rise) / (2.0 - rise)

@@ -12,18 +12,15 @@ import triton.language as tl
 from torch import Tensor
 
 from ..formulas import MAGNITUDE_FLOOR
+from .launching import launch
 from .scalar_math import log1p
 
 _FLOOR = tl.constexpr(MAGNITUDE_FLOOR)
 
 
 @triton.jit
-def _row(
-    values: tl.tensor, lam: tl.tensor, count: tl.tensor, KIND: tl.constexpr, BLOCK: tl.constexpr
-) -> tuple[tl.tensor, ...]:
-    """Returns F, and its derivatives by the values [BLOCK] and by λ."""
-    inside = tl.arange(0, BLOCK) < count
-    x = tl.load(values + tl.arange(0, BLOCK), inside, 0.0).to(tl.float32)
+def soft_mean_of(x: tl.tensor, inside: tl.tensor, lam: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """Returns F, its derivatives by the values and by λ, and the weights."""
     largest = tl.max(tl.where(inside, x, float("-inf")))
     x = tl.where(inside, x, largest)
     gaps = x - largest
@@ -32,7 +29,7 @@ def _row(
     weights /= tl.sum(weights)
 
     if KIND == "arithmetic":
-        terms, slopes = gaps, tl.full([BLOCK], 1.0, tl.float32)
+        terms, slopes = gaps, tl.full(x.shape, 1.0, tl.float32)
         m = tl.sum(weights * terms)
         mean, outer = largest + m, 1.0
     else:
@@ -54,7 +51,16 @@ def _row(
 
     by_values = outer * (weights * (slopes + lam * (terms - m)))
     by_lam = outer * tl.sum(weights * (terms - m) * (gaps - tl.sum(weights * gaps)))
-    return mean, by_values, by_lam
+    return mean, by_values, by_lam, weights
+
+
+@triton.jit
+def _row(
+    values: tl.tensor, lam: tl.tensor, count: tl.tensor, KIND: tl.constexpr, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    inside = tl.arange(0, BLOCK) < count
+    x = tl.load(values + tl.arange(0, BLOCK), inside, 0.0).to(tl.float32)
+    return soft_mean_of(x, inside, tl.load(lam).to(tl.float32), KIND)
 
 
 @triton.jit
@@ -62,7 +68,7 @@ def _forward_kernel(
     values: tl.tensor, lam: tl.tensor, means: tl.tensor, count: tl.tensor, KIND: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
-    mean, _by_values, _by_lam = _row(values + row * count, tl.load(lam).to(tl.float32), count, KIND, BLOCK)
+    mean, _by_values, _by_lam, _weights = _row(values + row * count, lam, count, KIND, BLOCK)
     tl.store(means + row, mean)
 
 
@@ -78,7 +84,7 @@ def _backward_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
-    _mean, by_values, by_lam = _row(values + row * count, tl.load(lam).to(tl.float32), count, KIND, BLOCK)
+    _mean, by_values, by_lam, _weights = _row(values + row * count, lam, count, KIND, BLOCK)
     weight, columns = tl.load(upstream + row).to(tl.float32), tl.arange(0, BLOCK)
     tl.store(value_gradients + row * count + columns, weight * by_values, columns < count)
     tl.store(lam_gradients + row, weight * by_lam)
@@ -87,10 +93,9 @@ def _backward_kernel(
 def _launch(kernel: Any, values: Tensor, kind: str, *tensors: Tensor) -> None:
     count = values.shape[-1]
     block = max(32, triton.next_power_of_2(count))
-    with torch.cuda.device_of(values):
-        kernel[(values.numel() // count,)](
-            values.contiguous(), *tensors, count, kind, block, num_warps=min(max(block // 128, 1), 16)
-        )
+    launch(kernel, (values.numel() // count,), values)(
+        values.contiguous(), *tensors, count, kind, block, num_warps=min(max(block // 128, 1), 16)
+    )
 
 
 @torch.library.custom_op("fastgman::soft_mean_backward", mutates_args=())

@@ -19,11 +19,15 @@ from fastgman.presets import PRESETS
 from tests.support.common import ROOT, small_architecture
 
 CPU = torch.device("cpu")
-WORKLOAD = small_architecture(discriminators=5, diverse=True, width=32)
+WORKLOAD = small_architecture(discriminators=5, diverse=True, width=32, penalty=None)
 
 
 @pytest.mark.parametrize("name", [name for name, flavour in flavours(CPU).items() if not flavour.compiled])
-@pytest.mark.parametrize("workload", [WORKLOAD, small_architecture(**PRESETS["wgan-gp"])], ids=["gman", "wgan-gp"])
+@pytest.mark.parametrize(
+    "workload",
+    [WORKLOAD, small_architecture(penalty="r1", penalty_weight=9), small_architecture(**PRESETS["wgan-gp"])],
+    ids=["gman", "r1", "wgan-gp"],
+)
 def test_a_rival_computes_the_references_gradients(name, workload):
     stock = rival(workload, images_for(workload), flavours(CPU)[name], CPU)
     check_stock(stock, workload)
@@ -35,7 +39,7 @@ def test_a_rival_computes_the_references_gradients(name, workload):
 
 
 def test_a_rival_that_does_something_else_is_refused():
-    other = small_architecture(discriminators=5, diverse=True, width=32, epsilon=0.05)
+    other = small_architecture(discriminators=5, diverse=True, width=32, penalty=None, epsilon=0.05)
     with pytest.raises(AssertionError, match="away from the reference"):
         check_stock(rival(other, images_for(other), flavours(CPU)["eager"], CPU), WORKLOAD)
 
@@ -50,7 +54,7 @@ def test_without_a_gpu_the_check_says_so_and_fails(tmp_path):
 
 def test_every_stage_names_tests_that_exist():
     for arguments in gpu_check.stages().values():
-        assert all((ROOT / argument).exists() for argument in arguments if not argument.startswith("--"))
+        assert all((ROOT / argument).exists() for argument in arguments if argument.endswith(".py"))
 
 
 def test_stages_carry_on_past_failures_and_are_written_as_they_go(tmp_path):

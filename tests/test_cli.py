@@ -143,4 +143,4 @@ def test_training_works_without_triton(tmp_path):
         f"assert {train}]) == 0; assert {train}, '--backend', 'triton']) == 1"
     )
     assert result.returncode == 0, result.stderr
-    assert "needs the triton package" in result.stderr
+    assert "the triton package is not installed" in result.stderr

@@ -37,8 +37,7 @@ def test_the_convolution_and_its_gradients(groups, blocks, batch, channels, side
     with own_modes(DEVICE):
         ops.conv(fine, weight, got[0], bias)
         ops.conv_transpose(coarse, weight, got[1])
-        ops.weight_gradient(fine, coarse, got[2], scale)
-        ops.sum_of_images(coarse, scale, got[3])
+        ops.weight_gradient(fine, coarse, got[2], scale, scale, got[3])
 
     x, w, b = (t.cpu().double().requires_grad_() for t in (fine, weight, bias))
     each = [torch.conv2d(as_images(x[g]).flatten(0, 1), w[g].movedim(-1, 1), b[g], 2, 1) for g in range(groups)]

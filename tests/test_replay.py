@@ -24,19 +24,19 @@ def test_own_batches_reach_a_captured_step():
 
 
 def reads_a_value(engine):
-    engine._flat.weights.mul_(1 + 1e-3 * engine._stats[0].item())
+    engine._flat.weights.mul_(1 + 1e-3 * engine._flat.stats[0].item())
 
 
 def copies_to_the_host(engine):
-    engine.seen = engine._stats.cpu()
+    engine.seen = engine._flat.stats.cpu()
 
 
 def copies_from_the_host(engine):
-    engine._flat.weights.mul_(torch.tensor([0.999], device=engine._stats.device))
+    engine._flat.weights.mul_(torch.tensor([0.999], device=engine._flat.stats.device))
 
 
 def selects_by_mask(engine):
-    engine.seen = engine._stats[engine._stats.isfinite()]
+    engine.seen = engine._flat.stats[engine._flat.stats.isfinite()]
 
 
 def counts_in_python(engine):
@@ -49,7 +49,7 @@ def rebinds_a_tensor(engine):
 
 
 def carries_unlisted_state(engine):
-    engine.total = getattr(engine, "total", torch.zeros_like(engine._stats[0])).add_(1e-3)
+    engine.total = getattr(engine, "total", torch.zeros_like(engine._flat.stats[0])).add_(1e-3)
     engine._flat.weights.mul_(1 - engine.total)
 
 

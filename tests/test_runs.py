@@ -285,7 +285,7 @@ def test_a_streamed_set_trains_exactly_as_a_resident_one(tmp_path, monkeypatch, 
     resident = small_trainer(critic_steps=critic_steps).fit(11)
     monkeypatch.setattr(feeds, "_LONGEST_WINDOW", 3)
     monkeypatch.setattr(
-        "fastgman.trainer.feed_for", lambda data, config, device, ops: feeds.Streamed(data.host, config, device)
+        "fastgman.trainer.feed_for", lambda data, config, device, *_: feeds.Streamed(data.host, config, device)
     )
     with nullcontext() if DEVICE.type == "cuda" else recorded_graphs():
         small_trainer(tmp_path, critic_steps=critic_steps).fit(5)

@@ -1,6 +1,7 @@
 """What each command does. Its docstring is its help. Each imports torch only once its arguments have been checked."""
 
 import json
+import os
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from ..config import TRAINING_COUNT
 from ..rules import OFF, integer
 from ..run_files import GRIDS, PICTURE
 from .settings import config_of
+from .torchrun import joined
+
+_USUAL_SIDE = 32
 
 
 def train(args: Namespace) -> None:
@@ -20,9 +24,11 @@ def train(args: Namespace) -> None:
     every = {name: (integer(1) | OFF).check(name, getattr(args, name)) for name in ("keep_every", "evaluate_every")}
     data = _reading(args)
     options = {name: getattr(args, name) for name in ("device", "backend", "progress", "tensorboard")}
-    trainer = fastgman.Trainer(data, config, out, **options)
-    trainer.fit(args.steps, **every, evaluator=_evaluator(args, data) if args.evaluate_every else None)
-    print(f"{out} is at step {trainer.steps:,}. Its samples are in {out / PICTURE}")
+    with joined(args.device) as speaks:
+        evaluator = _evaluator(args, data) if args.evaluate_every and speaks else None
+        steps = fastgman.Trainer(data, config, out, **options).fit(args.steps, **every, evaluator=evaluator).steps
+    if speaks:
+        print(f"{out} is at step {steps:,}. Its samples are in {out / PICTURE}")
 
 
 def sweep(args: Namespace) -> None:
@@ -30,12 +36,16 @@ def sweep(args: Namespace) -> None:
     variants = {variant: config_of(args, variant) for variant in args.variants}
     data, out = _reading(args), args.out or Path("runs", f"{_name_of(args.data)}-sweep")
     asked = args.metric != "auto" or args.inception_weights or args.evaluate_every
-    evaluator = _evaluator(args, data) if asked else None
     names = ("steps", "seeds", "evaluate_every", "side_by_side", "device", "backend", "progress")
-    result = fastgman.sweep(data, variants, out, evaluator=evaluator, **{name: getattr(args, name) for name in names})
-    for path, why in result.diverged.items():
-        print(f"{path}: {why}")
-    print(*([result.table] if result.table else []), f"The report is {result.report}", sep="\n")
+    with joined(args.device) as speaks:
+        evaluator = _evaluator(args, data) if asked else None
+        result = fastgman.sweep(
+            data, variants, out, evaluator=evaluator, **{name: getattr(args, name) for name in names}
+        )
+    if speaks:
+        for path, why in result.diverged.items():
+            print(f"{path}: {why}")
+        print(*([result.table] if result.table else []), f"The report is {result.report}", sep="\n")
 
 
 def sample(args: Namespace) -> None:
@@ -75,10 +85,23 @@ def compare(args: Namespace) -> None:
         table.write(out)
 
 
+def doctor(args: Namespace) -> None:
+    """Show the device, the versions, and what runs each op of a step."""
+    config = config_of(args)
+    from ..architecture import Architecture
+    from ..devices import choose_device
+    from ..doctor import as_text, examine
+
+    side = config.image_size or _USUAL_SIDE
+    report = examine(Architecture(config, (args.channels, side, side)), choose_device(args.device), args.afresh)
+    print(json.dumps(report, indent=1) if args.json else as_text(report))
+
+
 def _reading(args: Namespace) -> Any:
     from ..data.images import Reading
 
-    return Reading(args.data, vars(args).get("channels"), args.skip_bad, vars(args).get("progress", True))
+    progress = vars(args).get("progress", True) and os.environ.get("RANK", "0") == "0"
+    return Reading(args.data, vars(args).get("channels"), args.skip_bad, progress)
 
 
 def _evaluator(args: Namespace, data: Any) -> Any:

@@ -64,13 +64,19 @@ def build_parser() -> ArgumentParser:
     sweep.add_argument("--side-by-side", type=int, metavar="N", help="runs at a time (default: 8 on a GPU, else 1)")
     _add_training(sweep, "the sweep's folder (default: runs/ and DATA's name with -sweep)")
 
+    doctor = command(commands.doctor, "fastgman doctor [--channels N] [--afresh] [--json] [--SETTING VALUE ...]")
+    doctor.add_argument("--channels", type=int, choices=(1, 3, 4), default=1, help="of the images (default: 1)")
+    doctor.add_argument("--afresh", action="store_true", help="forget this device's plan, and try each op again")
+    doctor.add_argument("--json", action="store_true", help="print JSON, with each op's whole signature")
+    add_settings(doctor)
+
     for each in (evaluate, compare):
         each.add_argument("--data", required=True, metavar="DATA", help=_DATA)
     for each in (train, evaluate, compare, sweep):
         each.add_argument("--skip-bad", action="store_true", help="leave out images that cannot be read")
     for each in (sample, evaluate, compare):
         each.add_argument("--seed", type=int, default=0, help="decides the latents (default: %(default)s)")
-    for each in (train, sample, evaluate, compare, sweep):
+    for each in (train, sample, evaluate, compare, sweep, doctor):
         each.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA when present)")
     return parser
 

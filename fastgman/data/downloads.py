@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ..cache import cache_folder
 from ..errors import DataError
 
@@ -23,7 +25,8 @@ def downloaded(name: str) -> Path:
     except ImportError as error:
         raise DataError("downloading it needs torchvision; install fastgman's extra 'datasets'") from error
     try:
-        getattr(datasets, kind)(str(cache), download=True, **arguments)
+        with FileLock(cache / f"{name}.lock"):  # the ranks of a run all ask at once
+            getattr(datasets, kind)(str(cache), download=True, **arguments)
     except Exception as error:  # urllib, gdown and torchvision each have their own
         raise DataError(f"it cannot be downloaded into {cache}; give the path of a copy instead. {error}") from error
     return cache / folder

@@ -11,6 +11,7 @@ from ..formulas import widen
 from ..judging import judge
 from ..networks import copy_of
 from ..ops import Ops
+from ..ops.generator_layers import Verdicts
 from ..penalties import FAKE
 from ..state import DISCRIMINATORS, GENERATOR, State, tensors_of, weights_of
 from .borrowed import lend_transposes
@@ -53,8 +54,8 @@ class OwnGenerator(_Adaptor):
             )
         return self._samples.detach()
 
-    def backward(self, gradient: Tensor) -> None:
-        self._write_gradients([self._samples], [gradient])
+    def backward(self, verdicts: Verdicts) -> None:
+        self._write_gradients([self._samples], [verdicts.total(self._batches)])
         del self._samples
 
 
@@ -71,11 +72,13 @@ class OwnDiscriminators(_Adaptor):
         self._verdict = judge(self._config, lambda i, _, x: self._run(self._members[i], x), blocks, shown.penalised)
         return self._verdict[0].detach(), self._verdict[1].detach()
 
-    def backward(self, s: Tensor | None, g: Tensor | None, penalties_out: Tensor) -> Tensor | None:
+    def backward(self, s: Tensor | None, g: Tensor | None, penalties_out: Tensor) -> Verdicts | None:
         (real, fake, penalties), images = self._verdict, self._fake
         del self._verdict, self._fake
         if s is not None:
             loss = (torch.stack([real, fake], 1) * s).sum() + penalties.sum()
             self._write_gradients([loss], [torch.ones_like(loss)], retain=g is not None)
             penalties_out.copy_(penalties.detach())
-        return None if g is None else torch.autograd.grad(fake, images, g, materialize_grads=True)[0].detach()
+        if g is None:
+            return None
+        return Verdicts(torch.autograd.grad(fake, images, g, materialize_grads=True)[0].detach())

@@ -11,7 +11,8 @@ from ..formulas import widen
 from ..game import penalties_of
 from ..ops import Ops
 from ..ops.gates import Gate
-from ..ops.layout import as_images, as_map, per_image
+from ..ops.generator_layers import Verdicts
+from ..ops.layout import as_images
 from ..penalties import FAKE, REAL
 from ..state import DISCRIMINATORS, State
 from .flat import FlatWeights
@@ -23,6 +24,7 @@ class Bank:
 
     def __init__(self, architecture: Architecture, flat: FlatWeights, ops: Ops) -> None:
         self._config = config = architecture.config
+        self._ops = ops
         blocks, size = max(FAKE + 1, config.penalised_blocks.stop), config.batch_size
 
         def stack(family: Family) -> Stack:
@@ -47,13 +49,12 @@ class Bank:
     def forward(self, shown: Pass) -> tuple[Tensor, Tensor]:
         """Real and fake logits [N, B]."""
         self._penalised, blocks = shown.penalised, slice(len(shown.blocks))
-        for block, images in enumerate(shown.blocks):
-            self._images[:, block] = as_map(images)  # a shared batch broadcasts over the discriminators
+        self._ops.show(tuple(shown.blocks), self._images[:, blocks])
         for (members, stack), masks in zip(self._stacks, shown.masks, strict=True):
-            self._logits[members, blocks] = stack.forward(self._images[members, blocks], masks)
+            stack.forward(self._images[members, blocks], masks, self._logits[members, blocks])
         return self._logits[:, REAL], self._logits[:, FAKE]
 
-    def backward(self, s: Tensor | None, g: Tensor | None, penalties_out: Tensor) -> Tensor | None:
+    def backward(self, s: Tensor | None, g: Tensor | None, penalties_out: Tensor) -> Verdicts | None:
         """Write the weights' gradients and the penalties from s [N, 2, B]. Return the fakes' gradient from g [N, B]."""
         fakes = slice(FAKE, FAKE + 1)
         wanted = [*self._penalised, *([] if g is None else [FAKE])]  # blocks that need ∂logit/∂image: all neighbours
@@ -64,10 +65,7 @@ class Bank:
                 stack.image_gradients(blocks, self._image_gradients[members, blocks])
         if s is not None:
             self._weight_gradients(s, penalties_out)
-        if g is None:
-            return None
-        gradient = (self._image_gradients[:, fakes] * per_image(g[:, None]))[:, 0]
-        return as_images(gradient if self._config.batches > 1 else gradient.sum(0, keepdim=True))
+        return None if g is None else Verdicts(as_images(self._image_gradients[:, FAKE]), g)
 
     def _weight_gradients(self, s: Tensor, penalties_out: Tensor) -> None:
         u, blocks = None, slice(self._penalised.start, self._penalised.stop)

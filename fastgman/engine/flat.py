@@ -13,6 +13,10 @@ _ALIGNMENT = 64  # elements: every slot starts where vector loads can
 CHANNELS_LAST = (0, 2, 3, 1)
 
 
+def _aligned(count: int) -> int:
+    return -(-count // _ALIGNMENT) * _ALIGNMENT
+
+
 @dataclass
 class Slot:
     """Weights of one shape from G networks, stacked. The views [G, ...] exist once the buffer is allocated."""
@@ -50,7 +54,7 @@ class FlatWeights:
 
     def reserve(self, names: list[str], shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Slot:
         self._slots.append(Slot(names, shape, order or tuple(range(len(shape))), self.size))
-        self.size += -(-len(names) * prod(shape) // _ALIGNMENT) * _ALIGNMENT
+        self.size += _aligned(len(names) * prod(shape))
         return self._slots[-1]
 
     def adopt(self, name: str, parameter: Tensor) -> Slot:
@@ -59,9 +63,14 @@ class FlatWeights:
         self._adopted.append((self.reserve([name], tuple(parameter.shape), order), parameter))
         return self._slots[-1]
 
-    def allocate(self, averaged: int) -> None:
-        """The first `averaged` elements also get a running average."""
-        self.weights, self.gradients, self.mean, self.square = (self.zeros(self.size) for _ in range(4))
+    def allocate(self, averaged: int, stats: int) -> None:
+        """The first `averaged` elements also get a running average.
+
+        A row of `stats` lies before the gradients in `exchanged`, so that ranks average both in one call.
+        """
+        self.weights, self.mean, self.square = (self.zeros(self.size) for _ in range(3))
+        self.exchanged = self.zeros(_aligned(stats) + self.size)
+        self.stats, self.gradients = self.exchanged[:stats], self.exchanged[_aligned(stats) :]
         self.average = self.zeros(averaged)
         rounds = self.compute_dtype != self.dtype
         self.rounded = self.zeros(self.size if rounds else 0).to(self.compute_dtype)

@@ -1,13 +1,15 @@
 """The generator, with its backward pass written out."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..architecture import BASE_SIDE, Architecture
 from ..ops import Ops
-from ..ops.layout import as_images, as_map
+from ..ops.batch_norm import Norm, NormGradients
+from ..ops.generator_layers import Verdicts
+from ..ops.layout import as_images
 from ..state import GENERATOR, State
 from .flat import CHANNELS_LAST, FlatWeights, Slot
 
@@ -18,11 +20,15 @@ class _Block(NamedTuple):
     gain: Slot
     shift: Slot
     conv: Slot
-    running: Tensor  # [2, C]: mean and variance
-    statistics: Tensor  # [2, C]: the batch's mean and inverse deviation
+    running: Tensor
+    statistics: Tensor
     x: Tensor
     activations: Tensor
     delta: Tensor
+
+    @property
+    def norm(self) -> Norm:
+        return Norm(self.gain.weight[0], self.shift.weight[0], self.running, self.statistics, self.x, self.activations)
 
 
 class Generator:
@@ -44,7 +50,8 @@ class Generator:
             for k, (fine, coarse, side) in enumerate(layers)
         ]
         self._bias = reserve(f"conv{len(layers) - 1}.bias", (architecture.channels,))
-        self._pixels = flat.feature_map(1, config.batches, config.batch_size, architecture.side, architecture.channels)
+        self._delta = flat.feature_map(1, config.batches, config.batch_size, architecture.side, architecture.channels)
+        self._images = flat.zeros(*self._delta.shape)
 
     def buffers(self) -> State:
         return {
@@ -55,33 +62,20 @@ class Generator:
 
     def forward(self, latents: Tensor, trains: bool) -> Tensor:
         """[M, latent_dim] -> [S, B, C, H, W]. `backward` may follow a pass that `trains`, and here any other."""
-        ops, blocks = self._ops, self._blocks
-        self._latents = latents.to(self._pixels.dtype)
-        first = blocks[0].x[0].movedim(3, 1)  # [S, B, 4, 4, C]
-        first.copy_((self._latents @ self._project.rounded.flatten(0, 3).T).view(first.shape))
-        for block, out in zip(blocks, [*(block.x for block in blocks[1:]), self._pixels], strict=True):
-            gain, shift = block.gain.weight[0], block.shift.weight[0]
-            ops.norm_relu(block.x, gain, shift, block.running, block.activations, block.statistics)
-            ops.conv_transpose(block.activations, block.conv.rounded, out)
-        # In the weights' dtype: bf16 would round 1 - tanh² to 0 early, and the background would stop learning.
-        bias = self._bias.weight.repeat(self._pixels.shape[-2], 1)  # for each image, so that a CPU adds in long runs
-        self._images = (self._pixels[0] + bias).tanh_()
-        return as_images(self._images)
+        ops, last, self._latents = self._ops, self._blocks[-1], latents
+        ops.project_norm(latents, self._project.rounded[0], self._blocks[0].norm)
+        for block, following in pairwise(self._blocks):
+            ops.transpose_norm(block.activations, block.conv.rounded, following.norm)
+        ops.transpose_tanh(last.activations, last.conv.rounded, self._bias.weight[0], self._images)
+        return as_images(self._images[0])
 
-    def backward(self, image_gradient: Tensor) -> None:
-        """Write the weights' gradients, from that of the last images [S, B, C, H, W]."""
-        ops = self._ops
-        delta = torch.ops.aten.tanh_backward.default(as_map(image_gradient), self._images)
-        torch.sum(delta, (0, 1, 2, 3), out=self._bias.gradient[0])
-        delta = self._pixels.copy_(delta)
+    def backward(self, verdicts: Verdicts) -> None:
+        """Write the weights' gradients for the last images."""
+        ops, delta = self._ops, self._delta
+        ops.tanh_backward(verdicts, self._images, delta, self._bias.gradient[0])
         for block in reversed(self._blocks):
             ops.weight_gradient(delta, block.activations, block.conv.gradient)
-            ops.conv(delta, block.conv.rounded, block.delta)
+            gradients = NormGradients(block.gain.gradient[0], block.shift.gradient[0], block.delta)
+            ops.conv_norm_backward(delta, block.conv.rounded, block.norm, gradients)
             delta = block.delta
-            ops.norm_relu_backward(
-                delta, block.x, block.activations, block.statistics,
-                block.gain.weight[0], block.gain.gradient[0], block.shift.gradient[0],
-            )  # fmt: skip
-        self._project.gradient.flatten(0, 3).copy_(
-            delta[0].movedim(3, 1).reshape(len(self._latents), -1).T @ self._latents
-        )
+        ops.project_gradient(delta, self._latents, self._project.gradient[0])

@@ -1,94 +1,126 @@
 """Which implementation of each op a run uses. No kernel is trusted before it has agreed with its twin."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from importlib import import_module
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..errors import RunError, SettingError
-from ..ops import Ops
+from ..game import Game
+from ..ops import NoKernelError, Ops
+from .availability import interprets, load_kernel, obstacle_to_kernels, summary_of
+from .graph import CaptureError
+from .plan_cache import Finding, PlanCache
+from .trials import Op, Trial
 
-# Each is the function of that name in the module of that name under kernels/.
-KERNELS = ("random_words", "shuffled_indices", "log_loss", "soft_mean", "adam")
-_TOLERANCE = 1e-3  # of an output's norm, or of its change
-
-
-def choose_ops(backend: str, device: torch.device) -> Ops:
-    """The ops for the backend "torch", "triton" or "auto"."""
-    has_triton = find_spec("triton") is not None
-    if backend == "torch" or (backend == "auto" and not (has_triton and device.type == "cuda")):
-        return Ops()
-    if not has_triton:
-        raise SettingError("backend='triton' needs the triton package, which is not installed; use 'auto' or 'torch'")
-    if device.type != "cuda" and not import_module("triton").knobs.runtime.interpret:
-        raise SettingError(f"backend='triton' needs a CUDA device, not {str(device)!r}; use 'auto' or 'torch'")
-    twins = Ops()
-    return replace(twins, **{name: _Checked(name, getattr(twins, name), backend == "triton") for name in KERNELS})
+OPS = tuple(field.name for field in fields(Ops))
+KERNEL, TWIN, LOOPED_TWIN = "kernel", "twin", "looped twin"
 
 
-def load_kernel(name: str) -> Callable[..., Any]:
-    return getattr(import_module(f"..kernels.{name}", __package__), name)
+def plan_for(backend: str, device: torch.device) -> "Plan | None":
+    """None where the twins run unexamined."""
+    if backend in ("torch", "reference") or (backend == "auto" and device.type != "cuda"):
+        return None
+    if backend == "triton" and interprets():
+        return Plan(device, required=True)
+    if obstacle := obstacle_to_kernels(device):
+        if backend == "triton":
+            raise SettingError(f"backend='triton' cannot run: {obstacle}; use 'auto' or 'torch'")
+        warnings.warn(f"training runs on torch's ops, which is slower: {obstacle}", RuntimeWarning, stacklevel=3)
+    return Plan(device, backend == "triton", obstacle)
 
 
-class _Checked:
-    """Runs a kernel, after trying it beside its twin on copies of the first arguments of each shape."""
+class Plan:
+    """When an op first meets a layout of arguments, its implementations are tried, and the fastest right one runs."""
 
-    def __init__(self, name: str, twin: Callable[..., Any], required: bool) -> None:
-        self._name, self._twin, self._required = name, twin, required
-        self._chosen: Callable[..., Any] | None = None
-        self._tried: set[tuple[Any, ...]] = set()
+    def __init__(self, device: torch.device, required: bool = False, obstacle: str | None = None) -> None:
+        """With `required`, every kernel runs or raises. With an `obstacle`, none is tried."""
+        self.cache, self._required, self._obstacle = PlanCache(device), required, obstacle
+        self.findings: dict[str, Finding] = {}  # by call, in the order of a step
+        self._may_loop = device.type == "cuda"  # on a CPU the twins decide that by size
+        self._recorded: Mapping[str, str] = {}
+        self._faulty: set[str] = set()
+        self._chosen: dict[str, Op] = {}
+        self.ops = Ops(**{name: partial(self._run, name) for name in OPS})
 
-    def __call__(self, *args: Any) -> Any:
-        signature = tuple(arg.shape if isinstance(arg, Tensor) else arg for arg in args)
-        if self._chosen is None or (self._chosen is not self._twin and signature not in self._tried):
-            self._chosen = self._choose(args)
-            self._tried.add(signature)
-        return self._chosen(*args)
+    def record(self) -> dict[str, Any]:
+        """For a checkpoint."""
+        choices = {call: finding.choice for call, finding in self.findings.items()}
+        return {"setting": self.cache.setting, "choices": {**self._recorded, **choices}}
 
-    def _choose(self, args: Sequence[Any]) -> Callable[..., Any]:
-        expected = _effects(self._twin, args)
+    def follow(self, record: Mapping[str, Any]) -> None:
+        """Repeat a saved run's choices, whatever the timings say now, so that it resumes bit for bit."""
+        if record.get("setting") == self.cache.setting:
+            self._recorded = record["choices"]
+
+    def _run(self, name: str, *args: Any) -> Any:
+        if (call := f"{name}({', '.join(map(_layout, args))})") not in self._chosen:
+            self.findings[call] = finding = self._decide(name, call, args)
+            self._chosen[call] = (
+                load_kernel(name) if finding.choice == KERNEL else self._twins(name, args)[finding.choice]
+            )
+        return self._chosen[call](*args)
+
+    def _decide(self, name: str, call: str, args: Sequence[Any]) -> Finding:
+        key = f"{call} without kernels" if self._obstacle else call
+        if (finding := self.cache.read().get(key)) is None:
+            finding, lasts = self._try(name, args)
+            finding = self.cache.settle(key, finding) if lasts else finding
+        wanted = KERNEL if self._required else self._recorded.get(call, finding.choice)
+        if wanted == finding.choice or (wanted == KERNEL and finding.error is None):
+            return finding
+        return finding._replace(choice=wanted, reason=None if wanted == KERNEL else "the run's checkpoint chose it")
+
+    def _try(self, name: str, args: Sequence[Any]) -> tuple[Finding, bool]:
+        """Also says whether the finding may be cached. A fault is met, and named, again in each run."""
+        candidates, error, reason = self._twins(name, args), None, self._obstacle
         try:
-            kernel = load_kernel(self._name)
-            for (before, wanted), (_, got) in zip(expected, _effects(kernel, args), strict=True):
-                _compare(got, wanted, before)
-        except Exception as error:  # compilers and drivers raise errors of many types
-            problem = f"the Triton kernel {self._name} cannot be used: {type(error).__name__}: {error}"
-            if self._required:
-                raise RunError(problem) from error
+            trial = Trial(candidates[TWIN], args)
+            if not reason:
+                error = trial.error_of(kernel := load_kernel(name))
+                candidates[KERNEL] = kernel
+        except NoKernelError as limit:
+            reason = f"the kernel does not cover this: {limit}"
+        except Exception as fault:  # compilers and drivers raise errors of many types, and a trial needs memory
+            return Finding(TWIN, {}, None, self._report(name, fault)), False
+        if self._required and interprets():
+            return Finding(TWIN if reason else KERNEL, {}, error, reason), False
+        try:
+            times = {each: round(trial.microseconds_of(op), 2) for each, op in candidates.items()}
+        except (CaptureError, torch.OutOfMemoryError) as fault:
+            return Finding(TWIN, {}, error, f"it could not be timed: {summary_of(fault)}"), False
+        choice = min(times, key=times.__getitem__)
+        return Finding(choice, times, error, reason or (None if choice == KERNEL else "the kernel is slower")), True
+
+    def _report(self, name: str, fault: Exception) -> str:
+        problem = f"the Triton kernel {name} cannot be used: {summary_of(fault)}"
+        if self._required:
+            raise RunError(problem) from fault
+        if name not in self._faulty:
+            self._faulty.add(name)
             warnings.warn(f"{problem}. Its torch twin runs instead.", RuntimeWarning, stacklevel=2)
-            return self._twin
-        return kernel
+        return problem
+
+    def _twins(self, name: str, args: Sequence[Any]) -> dict[str, Op]:
+        twin = getattr(Ops(), name)
+        loops = self._may_loop and "looped" in signature(twin).parameters and len(args[0]) > 1
+        return {TWIN: twin} | ({LOOPED_TWIN: partial(twin, looped=True)} if loops else {})
 
 
-def _effects(op: Callable[..., Any], args: Sequence[Any]) -> list[tuple[Tensor | None, Tensor]]:
-    """All that an op does to copies of its arguments, as (before, after): them, its result, and its gradients."""
-    copies = [
-        arg.detach().clone().requires_grad_(arg.requires_grad) if isinstance(arg, Tensor) else arg for arg in args
-    ]
-    result = op(*copies)
-    effects: list[tuple[Tensor | None, Tensor]] = [
-        (arg.detach(), copy.detach()) for arg, copy in zip(args, copies, strict=True) if isinstance(arg, Tensor)
-    ]
-    if result is not None:
-        leaves = [copy for copy in copies if isinstance(copy, Tensor) and copy.requires_grad]
-        gradients = torch.autograd.grad(result.sum(), leaves) if result.requires_grad else ()
-        effects += [(None, tensor.detach()) for tensor in (result, *gradients)]
-    return effects
-
-
-def _compare(got: Tensor, wanted: Tensor, before: Tensor | None) -> None:
-    if not wanted.is_floating_point():
-        if not torch.equal(got, wanted):
-            raise ArithmeticError("its integers differ from its twin's")
-        return
-    # An update in place is judged by its change, which can be far smaller than the value, plus the value's rounding.
-    change = wanted if before is None else wanted - before
-    allowed = _TOLERANCE * change.double().norm() + 2 * torch.finfo(wanted.dtype).eps * wanted.double().norm()
-    error = (got.double() - wanted.double()).norm()
-    if allowed.isfinite() and not error <= allowed:
-        raise ArithmeticError(f"it differs from its twin by {error:.3g}, where {allowed:.3g} is allowed")
+def _layout(arg: Any) -> str:
+    """All of an argument that can change which code runs. Seeds and rates do not."""
+    if isinstance(arg, Tensor):
+        strides = "" if arg.is_contiguous() else "/" + ",".join(map(str, arg.stride()))
+        return f"{str(arg.dtype).removeprefix('torch.')}[{','.join(map(str, arg.shape))}{strides}]"
+    if isinstance(arg, tuple):
+        return f"({', '.join(map(_layout, arg))})"
+    if isinstance(arg, Game):
+        return f"{arg.config.objective} {arg.config.aggregate}{' learned' * arg.config.learns_lam}"
+    if isinstance(arg, int | float):
+        return str(arg) if isinstance(arg, int) and 0 <= arg < 2**31 else "·" if arg else "0"
+    return str(arg)

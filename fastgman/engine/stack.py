@@ -49,26 +49,21 @@ class Stack:
         self._head, self._head_bias = slots["head.weight"], slots["head.bias"]
         self._buffers = [(new_map(side, channels), new_map(side, channels)) for _, channels, side in layers]
 
-    def forward(self, images: Tensor, masks: list[Tensor]) -> Tensor:
-        """A map of images -> logits [G, S, B]. `masks` has one for each layer, or is empty."""
+    def forward(self, images: Tensor, masks: Sequence[Tensor], logits: Tensor) -> None:
+        """From a map of images, write the logits [G, S, B]. `masks` has one for each layer, or is empty."""
         blocks = slice(images.shape[1])
-        self._inputs = [
-            images,
-            *(activations[:, blocks] for activations, _ in self._buffers),
-        ]  # of each layer and the head
+        self._inputs = [images, *(activations[:, blocks] for activations, _ in self._buffers)]  # of the head too
         self._deltas = [deltas[:, blocks] for _, deltas in self._buffers]
         self._gates = [self._gate._replace(keep=keep) for keep in masks] or [Gate(self._gate.slope)] * len(self._convs)
         for k, (conv, bias) in enumerate(self._convs):
             self._ops.conv(self._inputs[k], conv.rounded, self._inputs[k + 1], bias.rounded, self._gates[k])
-        by_pixel = self._inputs[-1] @ self._head.rounded[..., None]  # [G, S, H, W, B, 1]
-        offsets = self._head_bias.weight[..., None]
-        return by_pixel.sum((2, 3, 5), dtype=offsets.dtype) + offsets
+        last = self._held(len(self._convs) - 1, _ALL)
+        self._ops.read_out(self._head.rounded[:, 0], self._head_bias.weight[:, 0], last, logits, self._deltas[-1])
 
     def sweep(self, blocks: slice = _ALL) -> None:
-        """Find δ at every layer."""
-        deltas, last = [delta[:, blocks] for delta in self._deltas], len(self._convs) - 1
-        self._ops.through_gate(self._head.rounded.unsqueeze(-2), deltas[last], self._held(last, blocks))
-        for k in range(last, 0, -1):
+        """Find δ at every layer, from that of the last."""
+        deltas = [delta[:, blocks] for delta in self._deltas]
+        for k in range(len(self._convs) - 1, 0, -1):
             self._ops.conv_transpose(deltas[k], self._convs[k][0].rounded, deltas[k - 1], self._held(k - 1, blocks))
 
     def image_gradients(self, blocks: slice, out: Tensor) -> None:
@@ -87,10 +82,9 @@ class Stack:
             scale = s.clone()
             scale[:, blocks].fill_(1)
         for k, (conv, bias) in enumerate(self._convs):
-            self._ops.weight_gradient(self._inputs[k], self._deltas[k], conv.gradient, scale)
-            self._ops.sum_of_images(self._deltas[k], s, bias.gradient)
-        self._ops.sum_of_images(self._inputs[-1], scale, self._head.gradient[:, 0])
-        torch.sum(s, (1, 2), out=self._head_bias.gradient[:, 0])
+            self._ops.weight_gradient(self._inputs[k], self._deltas[k], conv.gradient, scale, s, bias.gradient)
+        head = self._head.gradient[:, 0], self._head_bias.gradient[:, 0]
+        self._ops.read_out_gradient(self._inputs[-1], scale, s, *head)
 
     def _push(self, u: Tensor, s: Tensor | None, blocks: slice) -> None:
         """Turn each layer's input a into s·a + u. With no s, u is written straight over it."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..architecture import DROPOUT_LEVELS, Layer
-from ..draws import Bits, drop_levels
+from ..draws import drop_levels, new_masks
 from ..networks import discriminator, forward_with_masks
 from ..ops import Ops
 from ..ops.gates import Gate
@@ -79,16 +79,18 @@ class _Call:
             for slot, weight in zip(self._slots.values(), weights, strict=True):
                 slot.weight, slot.rounded = weight.detach(), weight.detach().to(dtype)
             self._images = x = as_map(images.detach()[:, None]).to(dtype).contiguous()  # one block
-            self._masks = []
+            self._masks: tuple[Tensor, ...] = ()
             if module.training and any(module.rates):
-                stream = torch.randint(2**62, (), device=x.device)
-                self._masks = Bits(0, ops).masks("dropout", stream, module.layers, 1, batch, module.drop)
+                self._masks = new_masks(module.layers, module.drop, 1, batch)
+                keys = torch.randint(2**62, (len(self._masks),), device=x.device)
+                ops.dropout_masks(keys, keys.new_zeros(()), module.drop, self._masks)
             levels = module.drop.to(torch.promote_types(weights[0].dtype, torch.float32))
             gate = Gate(module.slope, scale=1 / (1 - levels / DROPOUT_LEVELS))
             self._stack = Stack(
                 module.layers, self._slots, gate, lambda side, c: x.new_empty(groups, 1, side, side, batch, c), ops
             )
-            self.logits = self._stack.forward(x, self._masks)[:, 0]
+            self.logits = weights[0].new_empty(groups, batch)
+            self._stack.forward(x, self._masks, self.logits[:, None])
 
     @cached_property
     def _swept(self) -> Stack:

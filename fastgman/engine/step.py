@@ -8,6 +8,8 @@ from ..draws import Draws
 from ..feeds import Feed
 from ..game import Game, Stats
 from ..ops import Ops
+from ..ops.losses import GeneratorsSide
+from ..ranks import ALONE, Ranks
 from ..state import RAW_LAM, STEP, State, booster_state, copied, copy_into
 from .adaptors import OwnDiscriminators, OwnGenerator
 from .bank import Bank
@@ -18,9 +20,11 @@ from .graph import Graphs
 
 
 class Engine:
-    def __init__(self, architecture: Architecture, feed: Feed, state: State, dtype: torch.dtype, ops: Ops) -> None:
-        self._config, self._ops = config, _ = architecture.config, ops
-        self._draws = Draws(architecture, feed, ops)
+    def __init__(
+        self, architecture: Architecture, feed: Feed, state: State, dtype: torch.dtype, ops: Ops, ranks: Ranks = ALONE
+    ) -> None:
+        self._config = config = architecture.config
+        self._ops, self._ranks, self._draws = ops, ranks, Draws(architecture, feed, ops, ranks.rank)
         self._flat = flat = FlatWeights(feed.device, dtype)
         own_generator, own_critics = architecture.generator, architecture.discriminators
         self._generator = (
@@ -34,22 +38,23 @@ class Engine:
         self._critics = (
             Bank(architecture, flat, ops) if own_critics is None else OwnDiscriminators(config, own_critics, flat)
         )
-        flat.allocate(averaged)
-        self._game = Game(config, flat.weights, ops.log_loss, ops.soft_mean)
+        flat.allocate(averaged, stats=4 * config.discriminators + 4)
+        self._game, self._penalties = Game(config, flat.weights), Stats.unpacked(flat.stats).penalties
         self._steps_done = torch.tensor(0, device=feed.device)
-        self._stats, self._penalties = flat.zeros(4 * config.discriminators + 4), flat.zeros(config.discriminators)
+        self._updates_done = torch.tensor(int(state[STEP]) * config.critic_steps, device=feed.device)
 
         self._shapes = {name: tensor.shape for name, tensor in state.items()}
         copy_into(self._tensors(), state)
         flat.rounded.copy_(flat.weights[: len(flat.rounded)])
-        carried = [flat.weights, flat.mean, flat.square, flat.rounded, flat.average, *self._buffers().values()]
+        carried = [flat.weights, flat.mean, flat.square, flat.rounded, flat.average, self._updates_done]
+        carried += self._buffers().values()
         self._graphs = Graphs(feed.device, carried, lambda: obstacle_in(architecture, feed.device))
 
     def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
         self._graphs.run(self._step, real, latents)
 
     def stats(self) -> Tensor:
-        return self._stats.clone()  # the next step overwrites them
+        return self._flat.stats.clone()  # the next step overwrites them
 
     def state(self) -> State:
         return {name: tensor.view(self._shapes[name]) for name, tensor in copied(self._tensors()).items()}
@@ -63,50 +68,44 @@ class Engine:
         )
 
     def _step(self, real: Tensor | None, latents: Tensor | None) -> None:
-        config, draws, critics = self._config, self._draws, self._critics
+        config, draws, critics, update = self._config, self._draws, self._critics, self._updates_done
+        exchanged, split = self._flat.exchanged, self._critic_span.start - self._flat.size  # counted from the end
         for turn in range(config.critic_steps):
             last = turn == config.critic_steps - 1
-            update = self._steps_done * config.critic_steps + turn
+            together = last and config.update == "simultaneous"
             x = draws.real(update) if real is None else real[turn]
             fake = self._generator.forward(draws.latents(update) if latents is None else latents[turn], trains=last)
 
-            logits = critics.forward(draws.critic_pass(update, x, fake))
-            s, g = self._head(*logits, True, fake if last and config.update == "simultaneous" else None)
-            fake_gradient = critics.backward(s, g, self._penalties)
-            self._adam(self._critic_span, update + 1, config.critic_lr, config.clip, None)
+            logits = self._ranks.joined(*critics.forward(draws.critic_pass(update, x, fake)))
+            verdicts = critics.backward(*self._head(*logits, True, fake if together else None), self._penalties)
+            if verdicts:
+                self._generator.backward(verdicts)
+            self._ranks.average_(exchanged if together else exchanged[split:])
+            self._adam(self._critic_span, update, config.critic_lr, config.clip, None)
             if self._game.booster:
-                self._game.booster.learn(*logits, update + 1)
+                self._game.booster.learn(*logits, update)
         if config.update == "alternating":
-            logits = critics.forward(draws.generator_pass(update, x, fake))
-            fake_gradient = critics.backward(*self._head(*logits, False, fake), self._penalties)
-
-        assert fake_gradient is not None
-        if config.penalty:  # under simultaneous updates they are known only after the stats
-            Stats.unpacked(self._stats).penalties.copy_(self._penalties)
-        self._generator.backward(fake_gradient)
-        self._adam(self._generator_span, self._steps_done.add_(1), config.lr, None, config.ema)
+            logits = self._ranks.joined(*critics.forward(draws.generator_pass(update - 1, x, fake)))
+            verdicts = critics.backward(*self._head(*logits, False, fake), self._penalties)
+            assert verdicts
+            self._generator.backward(verdicts)
+            self._ranks.average_(exchanged[:split])
+        self._adam(self._generator_span, self._steps_done, config.lr, None, config.ema)
 
     def _head(
         self, real: Tensor, fake: Tensor, for_critics: bool, samples: Tensor | None
     ) -> tuple[Tensor | None, Tensor | None]:
-        """Logits [N, B] -> s = ∂(a discriminator's loss)/∂logit [N, 2, B] and g = ∂F/∂(fake logit) [N, B].
+        """Logits [N, B] -> this rank's s = ∂(a discriminator's loss)/∂logit [N, 2, B] and g = ∂F/∂(fake logit) [N, B].
 
-        g, the stats and Λ's gradient are made only if the generator's `samples` are given. Autograd runs over these few
-        numbers alone, so any row of the table of objectives works here as it stands.
+        g, the stats and Λ's gradient are made only if the generator's `samples` are given.
         """
-        real, fake, raw_lam = (tensor.detach().requires_grad_() for tensor in (real, fake, self._raw_lam.weight[0]))
-        values, s, g = self._game.values(real, fake), None, None
-        if for_critics:
-            loss = self._game.critic_loss(real, fake, values)
-            s = torch.stack(torch.autograd.grad(loss, (real, fake), retain_graph=samples is not None), dim=1)
+        s, side, lam = real.new_empty(len(real), 2, real.shape[1]) if for_critics else None, None, self._raw_lam
         if samples is not None:
-            loss, parts = self._game.generator_loss(real, fake, values, raw_lam)
-            g, lam_gradient = torch.autograd.grad(loss, (fake, raw_lam), materialize_grads=True)
-            self._raw_lam.gradient.copy_(lam_gradient.detach())
-            self._game.stats(values, parts, g, samples, self._penalties).packed(out=self._stats)
-        return s, g
+            side = GeneratorsSide(lam.weight[0], samples, real.new_empty(real.shape), lam.gradient[0], self._flat.stats)
+        self._ops.head(self._game, real, fake, s, side)
+        return None if s is None else self._ranks.share(s), None if side is None else self._ranks.share(side.g)
 
-    def _adam(self, span: slice, number: Tensor, lr: float, clip: float | None, ema: float | None) -> None:
+    def _adam(self, span: slice, done: Tensor, lr: float, clip: float | None, ema: float | None) -> None:
         flat = self._flat
         buffers = (flat.weights, flat.gradients, flat.mean, flat.square, flat.rounded, flat.average)
-        self._ops.adam(*(buffer[span] for buffer in buffers), number, lr, self._config.betas, clip, ema)
+        self._ops.adam(*(buffer[span] for buffer in buffers), done, lr, self._config.betas, clip, ema)

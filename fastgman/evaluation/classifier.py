@@ -12,8 +12,8 @@ from ..cache import cache_folder
 from ..devices import CPU, own_modes, seeded
 from ..digests import digest_of
 from ..errors import RunError
+from ..files import replacing
 from ..formulas import as_network_input
-from ..runs.files import replacing
 
 _RECIPE = 1  # part of the cache's key: raise it with any change here
 _SIDE, _FEATURES = 32, 64

@@ -1,6 +1,5 @@
 """A sweep's report: one HTML file that needs nothing beside it."""
 
-import json
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -10,15 +9,13 @@ from statistics import fmean
 
 import numpy as np
 
-from ..config import MEANS
-from ..run_files import EVALUATIONS, METRICS, PICTURE
+from ..files import replacing
+from ..run_files import EVALUATIONS, PICTURE
 from ..runs.evaluations import Scores, distance_in, read_evaluations
-from ..runs.files import replacing
 from ..runs.run import Run
-from .charts import SPAN, SPANS_IN_A_WINDOW, Line, chart, over_seeds, span_means, steadiness
+from .charts import SPAN, SPANS_IN_A_WINDOW, Line, chart, over_seeds, training_lines
 from .table import LEGEND, Comparison
 
-_MOST_POINTS = 200
 _SHARED = " Runs shared the device, so their seconds do not rank the variants; for that, run one at a time."
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
@@ -107,22 +104,7 @@ def _summary(runs: Mapping[str, Sequence[Run]], scores: Mapping[str, list[list[S
 
 
 def _training_charts(paths: Mapping[str, Sequence[Path]], runs: Mapping[str, Sequence[Run]]) -> Iterator[str]:
-    aggregates, lams, steady = {}, {}, {}
-    for name, group in runs.items():
-        logs = [
-            [(row["aggregate"], row["lam"]) for row in map(json.loads, (path / METRICS).read_bytes().splitlines())]
-            for path in paths[name]
-        ]
-        if not (steps := min(map(len, logs))):
-            continue
-        aggregate, lam = np.array([log[:steps] for log in logs]).transpose(2, 0, 1)
-        span = -(-steps // _MOST_POINTS)
-        x = span * np.arange(1, steps // span + 1)
-        aggregates[name] = over_seeds(x, span_means(aggregate, span))
-        if group[0].config.aggregate in MEANS:
-            lams[name] = over_seeds(x, span_means(lam, span))
-        if line := steadiness(aggregate):
-            steady[name] = line
+    aggregates, lams, steady = training_lines(paths, runs)
     yield _figure(chart(aggregates, list(runs), "step", "F"), "The generator's loss F")
     window = f"the deviation of F's last {SPANS_IN_A_WINDOW} means over {SPAN} steps"
     if steady:

@@ -15,8 +15,9 @@ import torch
 from ..data.images import Reading
 from ..data.sources import Source
 from ..errors import RunError, SettingError
-from ..runs.files import replacing
+from ..files import replacing
 from ..runs.run import Run
+from ..tables import aligned
 from .gmam import COUNT, Arena, Gmam, RunLike, as_run
 
 LEGEND = "A cell is GMAM(row, column): positive favours the column. ± is the deviation over seeds; * is indeterminate."
@@ -48,8 +49,7 @@ class Comparison:
         return [["variant", "score", *self.scores], *([name, str(self.scores[name]), *cells[name]] for name in cells)]
 
     def __str__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self.rows(), strict=True)]
-        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in self.rows()), "", LEGEND])
+        return f"{aligned(self.rows())}\n\n{LEGEND}"
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """As .json, or as .csv with a row for each pair and, with no opponent, for each score."""

@@ -8,23 +8,31 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from .. import formulas
-from . import batch_norm, convolutions, gates, optimiser, random
+from . import bank_ends, convolutions, generator_layers, losses, optimiser, random
+
+
+class NoKernelError(Exception):
+    """A kernel does not cover these arguments, and leaves them to its twin."""
 
 
 @dataclass(frozen=True)
 class Ops:
-    """One implementation of each op: the twin, unless a plan has put a kernel of the same signature in its place."""
+    """One implementation of each op, in the order of a step: the twin, unless a plan has put a kernel in its place."""
 
-    random_words: Callable[..., None] = random.random_words
-    shuffled_indices: Callable[..., Tensor] = random.shuffled_indices
+    gather: Callable[..., Tensor] = random.gather
+    uniform: Callable[..., Tensor] = random.uniform
+    project_norm: Callable[..., None] = generator_layers.project_norm
+    transpose_norm: Callable[..., None] = generator_layers.transpose_norm
+    transpose_tanh: Callable[..., None] = generator_layers.transpose_tanh
+    dropout_masks: Callable[..., None] = random.dropout_masks
+    show: Callable[..., None] = bank_ends.show
     conv: Callable[..., None] = convolutions.conv
+    read_out: Callable[..., None] = bank_ends.read_out
+    head: Callable[..., None] = losses.head
     conv_transpose: Callable[..., None] = convolutions.conv_transpose
     weight_gradient: Callable[..., None] = convolutions.weight_gradient
-    sum_of_images: Callable[..., None] = convolutions.sum_of_images
-    through_gate: Callable[..., None] = gates.through_gate
-    norm_relu: Callable[..., None] = batch_norm.norm_relu
-    norm_relu_backward: Callable[..., None] = batch_norm.norm_relu_backward
-    log_loss: Callable[..., Tensor] = formulas.log_loss
-    soft_mean: Callable[..., Tensor] = formulas.soft_mean
+    read_out_gradient: Callable[..., None] = bank_ends.read_out_gradient
+    tanh_backward: Callable[..., None] = generator_layers.tanh_backward
+    conv_norm_backward: Callable[..., None] = generator_layers.conv_norm_backward
+    project_gradient: Callable[..., None] = generator_layers.project_gradient
     adam: Callable[..., None] = optimiser.adam

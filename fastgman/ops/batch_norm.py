@@ -1,37 +1,45 @@
 """Batch norm in training mode, followed by ReLU, on the map of a single group."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from ..architecture import NORM_EPS, NORM_MOMENTUM
 
 
-def norm_relu(x: Tensor, gain: Tensor, shift: Tensor, running: Tensor, out: Tensor, statistics: Tensor) -> None:
-    """Write the activations, and the batch's mean and inverse deviation [2, C]. Update the running statistics."""
-    y, mean, inverse_deviation = torch.native_batch_norm(
-        x.flatten(0, -2), gain, shift, running[0], running[1], True, NORM_MOMENTUM, NORM_EPS
-    )
-    torch.clamp_min(y.view(x.shape), 0, out=out)
-    torch.stack([mean, inverse_deviation], out=statistics)
+class Norm(NamedTuple):
+    """One such layer: its weights, and what a forward pass writes."""
+
+    gain: Tensor  # [C]
+    shift: Tensor  # [C]
+    running: Tensor  # [2, C]: mean and variance
+    statistics: Tensor  # [2, C]: the batch's mean and inverse deviation
+    x: Tensor  # the map before the layer
+    activations: Tensor  # and after it
 
 
-def norm_relu_backward(
-    delta: Tensor, x: Tensor, activations: Tensor, statistics: Tensor, gain: Tensor, gain_out: Tensor, shift_out: Tensor
-) -> None:
-    """Turn the gradient at the activations into the one at x, in place, and write those of the gain and the shift."""
-    torch.ops.aten.threshold_backward.grad_input(delta, activations, 0, grad_input=delta)
-    x_gradient, gain_gradient, shift_gradient = torch.ops.aten.native_batch_norm_backward.default(
-        delta.flatten(0, -2),
-        x.flatten(0, -2),
-        gain,
-        None,
-        None,
-        statistics[0],
-        statistics[1],
-        True,
-        NORM_EPS,
-        [True] * 3,
+class NormGradients(NamedTuple):
+    gain: Tensor
+    shift: Tensor
+    x: Tensor
+
+
+def norm_relu(norm: Norm) -> None:
+    """From x, write the activations and the statistics, and update the running ones."""
+    mean, variance = norm.running
+    y, *statistics = torch.native_batch_norm(
+        norm.x.flatten(0, -2), norm.gain, norm.shift, mean, variance, True, NORM_MOMENTUM, NORM_EPS
     )
-    delta.copy_(x_gradient.view(x.shape))
-    gain_out.copy_(gain_gradient)
-    shift_out.copy_(shift_gradient)
+    torch.clamp_min(y.view(norm.x.shape), 0, out=norm.activations)
+    torch.stack(statistics, out=norm.statistics)
+
+
+def norm_relu_backward(norm: Norm, out: NormGradients) -> None:
+    """`out.x` comes in as the gradient at the activations."""
+    torch.ops.aten.threshold_backward.grad_input(out.x, norm.activations, 0, grad_input=out.x)
+    by_x, by_gain, by_shift = torch.ops.aten.native_batch_norm_backward.default(
+        out.x.flatten(0, -2), norm.x.flatten(0, -2), norm.gain, None, None, *norm.statistics, True, NORM_EPS, [True] * 3
+    )
+    for target, gradient in zip(out, (by_gain, by_shift, by_x.view(out.x.shape)), strict=True):
+        target.copy_(gradient)

@@ -1,6 +1,7 @@
 """The grouped 4×4, stride-2 convolution, its transpose and its weight gradient, which serve both networks.
 
 Each joins a fine map [G, S, 2H, 2W, B, C] and a coarse one [G, S, H, W, B, K] through a weight [G, K, 4, 4, C].
+`looped` makes one library call for each group, which cuDNN can do faster than a grouped one.
 """
 
 import torch
@@ -15,20 +16,30 @@ from .tiles import tiles
 _THIN = 4  # up to this many fine channels, as in an image, the libraries' transpose is at its worst
 
 
-def conv(fine: Tensor, weight: Tensor, out: Tensor, bias: Tensor | None = None, gate: Gate | None = None) -> None:
+def conv(
+    fine: Tensor,
+    weight: Tensor,
+    out: Tensor,
+    bias: Tensor | None = None,
+    gate: Gate | None = None,
+    *,
+    looped: bool = False,
+) -> None:
     """Fine to coarse, then the bias [G, K] and the gate."""
     weight, bias = prescaled(weight, gate), None if bias is None else prescaled(bias, gate)
-    for tile in tiles(fine, out):
+    for tile in tiles(fine, out, looped):
         x, groups = fine[tile], tile[0]
         store(out, tile, Pose.of(x).convolve(x, weight[groups], None if bias is None else bias[groups], 2, 1), gate)
 
 
-def conv_transpose(coarse: Tensor, weight: Tensor, out: Tensor, gate: Gate | None = None) -> None:
+def conv_transpose(
+    coarse: Tensor, weight: Tensor, out: Tensor, gate: Gate | None = None, *, looped: bool = False
+) -> None:
     """Coarse to fine, then the gate."""
     weight = prescaled(weight, gate)
     thin = weight.shape[-1] <= _THIN
     transpose, filters = (_transpose_by_phases, _phase_filters(weight)) if thin else (_transpose, weight)
-    for tile in tiles(out, coarse):
+    for tile in tiles(out, coarse, looped):
         store(out, tile, transpose(coarse[tile], filters[tile[0]]), gate)
 
 
@@ -55,13 +66,24 @@ def _transpose_by_phases(coarse: Tensor, filters: Tensor) -> Tensor:
     return padded[:, :, 2 * m - 1 : -1, 2 * m - 1 : -1]
 
 
-def weight_gradient(fine: Tensor, coarse: Tensor, out: Tensor, scale: Tensor | None = None) -> None:
-    """Write the weight's gradient, in which an image counts `scale` [G, S, B] times."""
+def weight_gradient(
+    fine: Tensor,
+    coarse: Tensor,
+    out: Tensor,
+    scale: Tensor | None = None,
+    s: Tensor | None = None,
+    bias_out: Tensor | None = None,
+    *,
+    looped: bool = False,
+) -> None:
+    """Write the weight's gradient, in which an image counts `scale` [G, S, B] times, and the bias's, in which `s`."""
+    if s is not None and bias_out is not None:
+        sum_of_images(coarse, s, bias_out)
     sides, smaller = (fine, coarse), int(coarse.numel() < fine.numel())
     if scale is not None:  # repeated for each channel, so that a CPU multiplies in long runs
         scale = per_image(scale.to(fine.dtype)).repeat(1, 1, 1, 1, 1, sides[smaller].shape[-1])
     out.zero_()
-    for tile in tiles(fine, coarse):
+    for tile in tiles(fine, coarse, looped):
         parts = [side[tile] for side in sides]
         if scale is not None:
             parts[smaller] = parts[smaller] * scale[tile]

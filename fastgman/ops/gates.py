@@ -42,8 +42,3 @@ def store(out: Tensor, tile: Tile, x: Tensor, gate: Gate | None) -> None:
     if gate.keep is not None and (gate.slope or gate.activations is None):
         # Multiplying the bits by 0 or 1 gives the same floats, and a CPU does it in a third of the time.
         target.view(_INTEGER_OF_SIZE[target.element_size()]).mul_(gate.keep[tile])
-
-
-def through_gate(x: Tensor, out: Tensor, gate: Gate) -> None:
-    """Pass x [G, 1, H, W, 1, C], the same for every image, through a gate that is held by its activations."""
-    store(out, (slice(None), slice(None)), prescaled(x, gate), gate)

@@ -15,17 +15,18 @@ def adam(
     square: Tensor,
     rounded: Tensor,
     average: Tensor,
-    step: Tensor,
+    done: Tensor,
     lr: float,
     betas: tuple[float, float],
     clip: float | None,
     ema: float | None,
 ) -> None:
-    """Take step number `step` (from 1) in place, clamp to ±clip, and bring the copies of the weights up to date.
+    """Take a step in place and add it to the count `done`, clamp to ±clip, and bring the weights' copies up to date.
 
     `rounded` is the copy in the compute dtype, or empty. `average` follows the first len(average) weights, with a
     half-life of `ema` times the steps so far.
     """
+    step = done.add_(1)
     torch._fused_adam_(
         [weights], [gradients], [mean], [square], [], [step.float()],
         lr=lr, beta1=betas[0], beta2=betas[1], weight_decay=0.0, eps=ADAM_EPS, amsgrad=False, maximize=False,

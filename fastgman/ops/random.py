@@ -4,9 +4,13 @@ The generator is SplitMix64 (Steele, Lea and Flood, 2014), in wrapping int64 ari
 """
 
 from hashlib import blake2b
+from math import prod
 
 import torch
 from torch import Tensor
+
+from ..formulas import as_network_input
+from ..ranks import ALONE, Ranks
 
 GAMMA = 0x9E3779B97F4A7C15 - 2**64
 MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
@@ -16,8 +20,9 @@ SHUFFLE_ROUNDS = 16
 _CPU_CHUNK = 2**18  # words that stay in the cache through the mix's eleven passes
 
 
-def key_of(seed: int, purpose: str) -> int:
+def key_of(seed: int, purpose: str, rank: int = 0) -> int:
     """A signed 64-bit number."""
+    purpose = f"{purpose} on rank {rank}" if rank else purpose
     return int.from_bytes(blake2b(f"{seed} {purpose}".encode(), digest_size=8).digest(), "little", signed=True)
 
 
@@ -31,12 +36,12 @@ def _mix_(words: Tensor) -> Tensor:
     return words
 
 
-def _stream_starts(key: int, numbers: Tensor) -> Tensor:
+def _stream_starts(key: int | Tensor, numbers: Tensor) -> Tensor:
     """Word i of a stream is the mix of its start plus i·GAMMA."""
     return _mix_(numbers * GAMMA + key)
 
 
-def random_words(key: int, step: Tensor, out: Tensor) -> None:
+def random_words(key: int | Tensor, step: Tensor, out: Tensor) -> None:
     """Fill int64 [count] with random bits."""
     start = _stream_starts(key, step)
     chunk = _CPU_CHUNK if out.device.type == "cpu" else len(out)
@@ -45,17 +50,37 @@ def random_words(key: int, step: Tensor, out: Tensor) -> None:
         _mix_(torch.add(start, torch.arange(first, first + len(words), out=words), alpha=GAMMA, out=words))
 
 
-def shuffled_indices(key: int, step: Tensor, count: int, total: int) -> Tensor:
-    """int64 [count]: the step's share of an endless sequence of permutations of range(total).
+def uniform(key: int, update: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """float32 on [-1, 1]."""
+    words = update.new_empty(-(-prod(shape) // 2))
+    random_words(key, update, words)
+    return words.view(torch.int32)[: prod(shape)].view(shape).float().mul_(2.0**-31)
+
+
+def dropout_masks(keys: Tensor, update: Tensor, levels: Tensor, masks: tuple[Tensor, ...]) -> None:
+    """Fill uint8 maps, each from its own key, with 1 where a random byte reaches its group's level in uint8 [G]."""
+    for key, mask in zip(keys, masks, strict=True):
+        random_words(key, update, mask.view(-1).view(torch.int64))
+        mask.ge_(levels.view(-1, 1, 1, 1, 1, 1))
+
+
+def gather(key: int, update: Tensor, data: Tensor, count: int, ranks: Ranks) -> Tensor:
+    """This rank's `count` samples of the update, as the networks see them."""
+    return as_network_input(data[shuffled_indices(key, update, count, len(data), ranks)])
+
+
+def shuffled_indices(key: int, updates: Tensor, count: int, total: int, ranks: Ranks = ALONE) -> Tensor:
+    """int64 [..., count]: this rank's share, for each update, of an endless sequence of permutations of range(total).
 
     Each permutation is a swap-or-not shuffle (Hoang, Morris and Rogaway, 2012), which places an index with no table.
     """
-    positions = step * count + torch.arange(count, device=step.device)
+    first = (updates[..., None] * ranks.size + ranks.rank) * count
+    positions = (first + torch.arange(count, device=updates.device)).flatten()
     indices = positions % total
-    numbers = torch.arange(3 * SHUFFLE_ROUNDS, device=step.device)[:, None]
+    numbers = torch.arange(3 * SHUFFLE_ROUNDS, device=updates.device)[:, None]
     words = _mix_(_stream_starts(key, positions // total) + numbers * GAMMA)  # one stream for each epoch
-    for pivot, factor, offset in words.view(SHUFFLE_ROUNDS, 3, count):
+    for pivot, factor, offset in words.view(SHUFFLE_ROUNDS, 3, -1):
         partners = ((pivot & (2**62 - 1)) - indices) % total
         swap = torch.addcmul(offset, torch.maximum(indices, partners), factor) < 0  # one coin for both of a pair
         indices = torch.where(swap, partners, indices)
-    return indices
+    return indices.view(*updates.shape, count)

@@ -17,14 +17,15 @@ _TILE_ELEMENTS = 2**22
 _GROUPED_ELEMENTS = 2**18
 
 
-def tiles(fine: Tensor, coarse: Tensor) -> Iterator[Tile]:
-    """Cover a pair of maps [G, S, ...]. A GPU takes them in one grouped call."""
+def tiles(fine: Tensor, coarse: Tensor, looped: bool) -> Iterator[Tile]:
+    """Cover a pair of maps [G, S, ...]. A GPU takes them in one grouped call, unless each group is `looped` over."""
     groups, blocks = together, at_once = fine.shape[:2]
     if fine.device.type == "cpu":
         _keep_heap_pages()
         elements = max(fine.numel(), coarse.numel()) // groups
         together = _TILE_ELEMENTS // elements if elements <= _GROUPED_ELEMENTS else 1
         at_once = ceil(blocks / ceil(elements / _TILE_ELEMENTS))
+    together = 1 if looped else together
     for group, block in product(range(0, groups, together), range(0, blocks, at_once)):
         yield slice(group, group + together), slice(block, block + at_once)
 

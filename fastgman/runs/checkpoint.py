@@ -1,21 +1,22 @@
 """The checkpoint: one safetensors file that holds a run's state, with its description as metadata."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from ..architecture import Absent, Architecture
-from ..config import Config
+from ..config import DEFAULTS_EDITION, Config
 from ..digests import digest_of
 from ..errors import RunError
-from ..state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State, initial_state
+from ..files import replacing
+from ..state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, STEP, State, initial_state
 from ..version import __version__
-from .files import replacing
 
 FORMAT, FORMAT_VERSION = "fastgman", 1
 
@@ -25,6 +26,8 @@ class Checkpoint(NamedTuple):
     data_digest: str  # of the training images
     state: State
     seconds: float = 0.0  # spent in training steps
+    plan: dict[str, Any] | None = None  # which ops ran as kernels
+    defaults: int = DEFAULTS_EDITION  # under which the run began
 
 
 def _checksum(state: State, metadata: dict[str, str]) -> str:
@@ -45,6 +48,8 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "own_networks": json.dumps(list(architecture.own_networks)),
         "data_sha256": checkpoint.data_digest,
         "seconds": f"{checkpoint.seconds:.3f}",
+        "plan": json.dumps(checkpoint.plan),
+        "defaults": str(checkpoint.defaults),
     }
     with replacing(path) as file:
         file.write(save(state, metadata | {"sha256": _checksum(state, metadata)}))
@@ -66,11 +71,24 @@ def read_checkpoint(path: Path) -> Checkpoint:
         architecture = Architecture(Config(**config), tuple(shape), pixels, **{name: Absent() for name in own})
         if difference := misfit(state, architecture):
             raise ValueError(f"its tensors do not fit its config: {difference}")
-        return Checkpoint(architecture, metadata["data_sha256"], state, float(metadata["seconds"]))
+        plan, seconds = json.loads(metadata.get("plan", "null")), float(metadata["seconds"])
+        return Checkpoint(architecture, metadata["data_sha256"], state, seconds, plan, _edition(metadata))
     except OSError as error:
         raise RunError(f"{path} cannot be read: {error}") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise RunError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+
+
+def read_settings(path: Path) -> tuple[Config, int] | None:
+    """The config of a run that has taken a step, and its edition of the defaults. `read_checkpoint` explains faults."""
+    with suppress(OSError, SafetensorError, KeyError, TypeError, ValueError), safe_open(path, "pt") as file:
+        if file.get_tensor(STEP) > 0:
+            return Config(**json.loads(file.metadata()["config"])), _edition(file.metadata())
+    return None
+
+
+def _edition(metadata: dict[str, str]) -> int:
+    return int(metadata.get("defaults", 1))
 
 
 def _check_format(metadata: dict[str, str], path: Path) -> None:

@@ -1,10 +1,13 @@
-"""The scores that a run has had, one line of JSON for each."""
+"""The scores that a run has had, one line of JSON for each, and the checkpoint with the best of them."""
 
 import json
 from pathlib import Path
 from typing import Any, Protocol
 
-from .files import replacing
+from ..files import replacing
+from ..run_files import BEST, EVALUATIONS
+from ..state import STEP
+from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from .run import Run
 
 Scores = dict[str, Any]
@@ -29,3 +32,24 @@ def read_evaluations(path: Path) -> list[Scores]:
 def write_evaluations(rows: list[Scores], path: Path) -> None:
     with replacing(path) as file:
         file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
+
+
+def add_evaluation(folder: Path, run: Run, checkpoint: Checkpoint, scorer: Scorer) -> None:
+    """Score the run, unless this step has its score, and keep its checkpoint if that is the best so far."""
+
+    def row_of(run: Run, seconds: float) -> Scores:
+        return {"step": run.steps, "seconds": round(seconds, 3), **scorer.score(run), "scorer": identity}
+
+    rows, identity = read_evaluations(folder / EVALUATIONS), scorer.identity(run)
+    alike = [row for row in rows if row["scorer"] == identity]
+    if any(row["step"] == run.steps for row in alike):
+        return
+    if rows and not alike and (folder / BEST).exists():  # the best so far must be judged by the new measure
+        best = read_checkpoint(folder / BEST)
+        if int(best.state[STEP]) != run.steps:
+            alike.append(row_of(Run(run.architecture, best.state, run.device, run.data_digest), best.seconds))
+            rows += alike
+    row = row_of(run, checkpoint.seconds)
+    if all(row[distance_in(row)] < other[distance_in(row)] for other in alike):
+        write_checkpoint(checkpoint, folder / BEST)
+    write_evaluations([*rows, row], folder / EVALUATIONS)

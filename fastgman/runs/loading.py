@@ -32,7 +32,7 @@ def load(
     file = path / CHECKPOINT if path.is_dir() else path
     if not file.exists():
         raise RunError(f"there is no run at {path}: {file} does not exist")
-    architecture, data_digest, state, _ = read_checkpoint(file)
+    architecture, data_digest, state, *_ = read_checkpoint(file)
     copies = zip(("generator", "discriminators"), private_copies(generator, discriminators), strict=True)
     given: dict[str, Any] = {name: network for name, network in copies if network is not None}
     for name in given.keys() - architecture.own_networks.keys():

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import SettingError
+from ..files import replacing, writing
 from ..game import Stats
 from ..run_files import CURVES, METRICS
-from .files import replacing, writing
 
 _PLOTTED = {
     "aggregate": "F",

@@ -16,7 +16,7 @@ class Recorder:
     """Stats stay on the device until `review`, so that noting a step never waits for it."""
 
     def __init__(self, backend: Backend, folder: RunFolder | None, steps: int) -> None:
-        self._backend, self._folder, self._saturation = backend, folder, SaturationWatch()
+        self._backend, self.folder, self._saturation = backend, folder, SaturationWatch()
         self._reviewed = steps
         self._rows: list[Tensor] = []
         self._blocks: list[Tensor] = []
@@ -28,7 +28,7 @@ class Recorder:
 
     def offer(self, row: Tensor) -> None:
         """Note a step whose stats the caller also gets. With no file to write, nothing needs to be kept."""
-        if self._folder or self._blocks:
+        if self.folder or self._blocks:
             self.note(row.clone())
         else:
             self._reviewed += 1
@@ -55,8 +55,8 @@ class Recorder:
             check_state(state, self._reviewed)
         except DivergenceError as error:
             raise self._with_advice(error) from None
-        if self._folder:
-            self._folder.save(state, keep, scorer, pictures)
+        if self.folder:
+            self.folder.save(state, keep, scorer, pictures)
 
     def _stack(self) -> None:
         if self._rows:
@@ -66,13 +66,13 @@ class Recorder:
     def _log(self, good: Tensor) -> None:
         """Log the first pending steps, and keep any others, so that a diverged run stays refused."""
         stats, first = Stats.unpacked(good), self._reviewed + 1
-        if self._folder:
-            self._folder.metrics.append(first, stats)
+        if self.folder:
+            self.folder.metrics.append(first, stats)
         self._blocks = [rest] if len(rest := torch.cat(self._blocks)[len(good) :]) else []
         self._reviewed += len(good)
         self._saturation.see(first, stats)
 
     def _with_advice(self, error: DivergenceError) -> DivergenceError:
-        if self._folder and self._folder.steps:
-            error.advice += f" The checkpoint of step {self._folder.steps:,} is kept."
+        if self.folder and self.folder.steps:
+            error.advice += f" The checkpoint of step {self.folder.steps:,} is kept."
         return error

@@ -1,7 +1,5 @@
 """What only a GPU shows: that real CUDA graphs do what the uncaptured step does."""
 
-from unittest import mock
-
 import pytest
 import torch
 from torch import nn
@@ -10,6 +8,7 @@ from bench.workloads import WORKLOADS, images_for
 from fastgman import Config, Trainer
 from fastgman.engine import graph
 from fastgman.functional import soft_mean, squashed_log_loss
+from tests.support.backends import uncaptured
 from tests.support.common import SMALL, assert_equal_states, assert_near, noise_images, seeded, small_trainer, state_of
 from tests.support.digits import assert_looks_like_digits
 
@@ -19,10 +18,6 @@ backends = pytest.mark.parametrize("backend", ["triton", "torch"])
 
 def trainer_for(workload, backend):
     return Trainer(images_for(WORKLOADS[workload]), WORKLOADS[workload].config, backend=backend, progress=False)
-
-
-def uncaptured():
-    return mock.patch.object(graph, "can_capture", return_value=False)
 
 
 @backends

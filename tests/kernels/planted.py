@@ -1,8 +1,13 @@
 """Kernels with planted faults, which the checks must catch."""
 
+from unittest import mock
+
 import torch
 import triton
 import triton.language as tl
+
+from fastgman.kernels.conv import conv
+from fastgman.kernels.products import Tile
 
 
 @triton.jit
@@ -44,3 +49,17 @@ def spills():
 
 def overflows_shared_memory():
     _product[(1,)](torch.zeros(64, 512, dtype=torch.float16), torch.zeros(64, 64), 64, 512, num_warps=8)
+
+
+def _wide_layer(misalignment):
+    fine = torch.zeros(8 * 8 * 64 + misalignment, dtype=torch.bfloat16)[misalignment:].view(1, 1, 8, 8, 1, 64)
+    conv(fine, fine.new_zeros(1, 64, 4, 4, 64), fine.new_zeros(1, 1, 4, 4, 1, 64))
+
+
+def loads_narrowly():
+    _wide_layer(1)
+
+
+def has_too_few_rows():
+    with mock.patch.object(Tile, "covering", return_value=Tile(32, 64, 64)):
+        _wide_layer(0)

@@ -6,30 +6,49 @@ import torch
 
 from bench.workloads import WORKLOADS, images_for
 from fastgman.config import MEANS
-from fastgman.engine.plan import KERNELS, load_kernel
+from fastgman.engine.availability import load_kernel
+from fastgman.engine.plan import OPS
 from fastgman.engine.step import Engine
 from fastgman.feeds import Resident
+from fastgman.game import Game
+from fastgman.objectives import OBJECTIVES
 from fastgman.ops import Ops
+from fastgman.ops.losses import GeneratorsSide
 from fastgman.state import initial_state
 from tests.support.common import small_architecture
 
+KERNELS = Ops(**{name: load_kernel(name) for name in OPS})
+
+
+def engine_on_kernels(architecture, dtype=torch.bfloat16):
+    feed = Resident(images_for(architecture, 1), architecture.config, KERNELS)
+    return Engine(architecture, feed, initial_state(architecture), dtype, KERNELS)
+
+
+def launch_mnist():
+    engine_on_kernels(WORKLOADS["mnist"]).step()
+    _launch_public_ops(1)
+
 
 def launch_all():
-    kernels = {name: load_kernel(name) for name in KERNELS}
-
-    def indices(*args):  # nothing runs, so a kernel's indices would be garbage
-        return kernels["shuffled_indices"](*args).zero_()
-
-    ops = replace(Ops(), **(kernels | {"shuffled_indices": indices}))
+    for workload in WORKLOADS.values():
+        engine_on_kernels(replace(workload, config=replace(workload.config, critic_steps=1))).step()
     # Triton compiles a size of 1 as a constant, so a lone discriminator on one image is a case of its own.
-    lone = small_architecture(discriminators=1, batch_size=1, epsilon=0, objective="nonsaturating")
-    for architecture, dtype in ((WORKLOADS["mnist"], torch.bfloat16), (lone, torch.float32)):
-        feed = Resident(images_for(architecture, 1), architecture.config, ops)
-        Engine(architecture, feed, initial_state(architecture), dtype, ops).step()
+    engine_on_kernels(small_architecture(discriminators=1, batch_size=1, width=64), torch.float32).step()
 
-    lam = torch.ones((), requires_grad=True)
-    for kind, count, dtype in zip(
-        MEANS * 2, (64, 5, 1, 4096, 4096, 4096), (torch.bfloat16, torch.float32) * 3, strict=True
-    ):
+    aggregates = ("geometric", "hypervolume", "max", "arithmetic", "harmonic", *["arithmetic"] * 4)
+    for objective, aggregate, count in zip(OBJECTIVES, aggregates, (1, 1024, 64, *[5] * 6), strict=True):
+        config = small_architecture(objective=objective, aggregate=aggregate, discriminators=count, lam=1).config
+        logits, number = torch.zeros(count, 100), torch.zeros(())
+        side = GeneratorsSide(number, logits, logits, number, torch.zeros(4 * count + 4))
+        KERNELS.head(Game(config, number), logits, logits, torch.zeros(count, 2, 100), side)
+
+    _launch_public_ops(6)
+
+
+def _launch_public_ops(cases):
+    lam, log_loss, soft_mean = torch.ones((), requires_grad=True), load_kernel("log_loss"), load_kernel("soft_mean")
+    counts, dtypes = (64, 5, 1, 4096, 4096, 4096), (torch.bfloat16, torch.float32) * 3
+    for kind, count, dtype in list(zip(MEANS * 2, counts, dtypes, strict=True))[:cases]:
         logits = torch.zeros(count, 16, dtype=dtype, requires_grad=True)
-        ops.soft_mean(ops.log_loss(logits, True, 0.01).to(dtype), lam, kind).backward()
+        soft_mean(log_loss(logits, True, 0.01).to(dtype), lam, kind).backward()

@@ -1,27 +1,50 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+import triton
 
-from fastgman.engine.plan import KERNELS
+from bench.workloads import WORKLOADS
+from fastgman.engine.plan import OPS
+from tests.kernels.production import engine_on_kernels
 from tests.support.common import ROOT
+from tests.support.launches import intercepting_launches
+from tests.support.replay import Recording
 
 
-def compile_for(launcher, *capabilities):
+def compiling(launcher, capability):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.support.compiling", launcher, *capabilities]
+    command = [sys.executable, "-m", "tests.support.compiling", launcher, capability]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-def test_every_kernel_compiles_for_ampere_and_hopper_within_registers_and_shared_memory():
-    result = compile_for("tests.kernels.production:launch_all", "80", "90")
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_the_kernels_compile_within_registers_and_shared_memory(capability):
+    """Every configuration on the oldest Triton, whose limits are the tightest, and those of `mnist` on any other."""
+    launcher = "launch_all" if triton.__version__.startswith("3.6") else "launch_mnist"
+    result = compiling(f"tests.kernels.production:{launcher}", capability)
     assert result.returncode == 0, result.stderr
-    for card in ("sm_80", "sm_90"):
-        for name in KERNELS:
-            assert f"{card} fastgman.kernels.{name}." in result.stdout
-        for name in ("log_loss", "soft_mean"):
-            assert f"{card} fastgman.kernels.{name}._backward_kernel" in result.stdout
+    for name in OPS:
+        assert f"sm_{capability} fastgman.kernels.{name}._kernel" in result.stdout
+    for name in ("log_loss", "soft_mean"):
+        assert f"{name}._backward_kernel" in result.stdout
+    for name in ("conv", "conv_transpose", "weight_gradient", "transpose_norm", "conv_norm_backward"):
+        assert f".{name}._kernel wide" in result.stdout
+
+
+@pytest.mark.parametrize("count", [1, 5, 64])
+def test_the_mnist_step_is_at_most_36_launches(count):
+    workload, recording, launches = WORKLOADS["mnist"], Recording(), []
+    engine = engine_on_kernels(replace(workload, config=replace(workload.config, discriminators=count, batch_size=2)))
+    with intercepting_launches(lambda *launch: launches.append(launch)):
+        engine.step()  # a warm-up makes the buffers
+        launches.clear()
+        with recording:
+            engine.step()
+    assert [str(function) for function, *_ in recording.calls if "empty" not in str(function)] == []
+    assert len(OPS) <= len(launches) <= 36
 
 
 @pytest.mark.parametrize(
@@ -30,9 +53,11 @@ def test_every_kernel_compiles_for_ampere_and_hopper_within_registers_and_shared
         ("does_not_compile", "Loop-carried variable"),
         ("spills", "spills registers"),
         ("overflows_shared_memory", "needs too much shared memory"),
+        ("loads_narrowly", "lacks 16-byte loads"),
+        ("has_too_few_rows", "lacks wgmma"),
     ],
 )
 def test_the_check_fails_on_a_planted_fault(fault, message):
-    result = compile_for(f"tests.kernels.planted:{fault}", "90")
+    result = compiling(f"tests.kernels.planted:{fault}", "90")
     assert result.returncode != 0
     assert message in result.stderr.splitlines()[-1]

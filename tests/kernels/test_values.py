@@ -2,15 +2,23 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fastgman.engine.plan import load_kernel
+from fastgman import Config
+from fastgman.architecture import Layer
+from fastgman.config import BOOSTERS
+from fastgman.draws import new_masks
+from fastgman.engine.availability import load_kernel
+from fastgman.game import Game, Stats
 from fastgman.kernels import log_loss as log_loss_module
+from fastgman.objectives import OBJECTIVES
 from fastgman.ops import Ops
+from fastgman.ops.losses import GeneratorsSide
+from fastgman.ranks import ALONE, Ranks
 from tests.kernels import planted
 from tests.support import strategies
-from tests.support.common import DEVICE, assert_near, seeded
+from tests.support.common import DEVICE, assert_near, noise_images, seeded
 from tests.support.oracles import check_log_loss, check_soft_mean
 
 TWINS = Ops()
@@ -28,18 +36,50 @@ def test_soft_mean(values, lam, kind):
     check_soft_mean(load_kernel("soft_mean"), values.to(DEVICE), lam, kind)
 
 
-@given(keys, steps, st.sampled_from([1, 7, 1024, 2500]))
-def test_random_words(key, step, count):
-    got, wanted = torch.zeros(count, dtype=torch.int64, device=DEVICE), torch.zeros(count, dtype=torch.int64)
-    load_kernel("random_words")(key, torch.tensor(step, device=DEVICE), got)
-    TWINS.random_words(key, torch.tensor(step), wanted)
-    assert torch.equal(got.cpu(), wanted)
+@given(keys, steps, st.sampled_from([1, 7, 1024, 2501]))
+def test_uniform(key, step, count):
+    got = load_kernel("uniform")(key, torch.tensor(step, device=DEVICE), (count,))
+    assert torch.equal(got.cpu(), TWINS.uniform(key, torch.tensor(step), (count,)))
 
 
-@given(keys, steps, st.sampled_from([1, 100, 130]), st.sampled_from([1, 2, 97, 60_000, 2**31 + 11]))
-def test_shuffled_indices(key, step, count, total):
-    got = load_kernel("shuffled_indices")(key, torch.tensor(step, device=DEVICE), count, total)
-    assert torch.equal(got.cpu(), TWINS.shuffled_indices(key, torch.tensor(step), count, total))
+@given(st.lists(keys, min_size=2, max_size=2), steps, st.lists(st.integers(0, 255), min_size=1, max_size=3))
+@example([1, 2], 3, [0, 1, 127, 128, 129, 255])
+def test_dropout_masks(both, step, levels):
+    def masks(op, device):
+        drop = torch.tensor(levels, dtype=torch.uint8, device=device)
+        out = new_masks((Layer(1, 13, 8), Layer(13, 5, 4)), drop, 2, 3)
+        op(torch.tensor(both, device=device), torch.tensor(step, device=device), drop, out)
+        return torch.cat([mask.flatten() for mask in out]).cpu()
+
+    assert torch.equal(masks(load_kernel("dropout_masks"), DEVICE), masks(TWINS.dropout_masks, "cpu"))
+
+
+@settings(max_examples=12)
+@given(keys, steps, st.sampled_from([1, 2, 97]), st.sampled_from([ALONE, Ranks(2, 3)]), st.booleans(), st.booleans())
+def test_gather(key, step, total, ranks, pixels, channels_last):
+    data = noise_images(total, 3, 20) if pixels else torch.randn(total, 3, 2, 2, generator=seeded())
+    data = data.contiguous(memory_format=torch.channels_last) if channels_last else data
+    got = load_kernel("gather")(key, torch.tensor(step, device=DEVICE), data.to(DEVICE), 3, ranks)
+    assert torch.equal(got.cpu(), TWINS.gather(key, torch.tensor(step), data, 3, ranks))
+
+
+@pytest.mark.parametrize(
+    ("objective", "aggregate"),
+    [(name, each) for name in OBJECTIVES for each in strategies.aggregates_for(name) if each not in BOOSTERS],
+)
+def test_head(objective, aggregate):
+    for count, batch, lam, epsilon in ((1, 1, 0, 0.0), (3, 7, "learned", 0.01), (33, 21, 2.0, 0.2)):
+        config = Config(objective=objective, aggregate=aggregate, discriminators=count, lam=lam, epsilon=epsilon)
+        real, fake = 2 * torch.randn(count, 2, batch, generator=seeded(batch)).transpose(0, 1)
+        fake[-1], real[-1] = fake[0], real[0]  # a tie
+        samples, results = torch.randn(3, 1700, generator=seeded()).T + 1, []
+        for op, like in ((load_kernel("head"), torch.zeros((), device=DEVICE)), (TWINS.head, torch.zeros(()).double())):
+            s, g, stats = (like.new_full(shape, 7) for shape in ((count, 2, batch), (count, batch), (4 * count + 4,)))
+            side = GeneratorsSide(like - 0.5, samples.to(like), g, like + 7, stats)
+            op(Game(config, like), real.to(like), fake.to(like), s, side)
+            results.append({"s": s, "g": g, "Λ": side.lam_gradient} | Stats.unpacked(stats)._asdict())
+        for name, wanted in results[1].items():
+            assert_near(results[0][name], wanted, 2e-5, name, floor=1e-8)
 
 
 @given(
@@ -57,8 +97,9 @@ def test_adam(count, step, betas, clip, ema, rounds):
     rounded, average = torch.zeros(count * rounds, dtype=half), average[: count // 2] * 0 if ema else average[:0]
     before = [weights, gradients, mean, root**2, rounded, average]
     got, wanted = [t.to(DEVICE, copy=True) for t in before], [t.double() for t in before]
-    load_kernel("adam")(*got, torch.tensor(step, device=DEVICE), 1e-3, betas, clip, ema)
-    TWINS.adam(*wanted, torch.tensor(step), 1e-3, betas, clip, ema)
+    load_kernel("adam")(*got, done := torch.tensor(step - 1, device=DEVICE), 1e-3, betas, clip, ema)
+    TWINS.adam(*wanted, torch.tensor(step - 1), 1e-3, betas, clip, ema)
+    assert done == step
 
     for index, name in ((0, "weights"), (1, "gradients"), (2, "mean"), (3, "square"), (5, "average")):
         if len(before[index]):

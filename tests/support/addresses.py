@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from .launches import intercepting_launches
 
@@ -22,7 +23,7 @@ def checking_addresses():
     extents, written = [], []
 
     def on_launch(launch, kernel, grid, args, kwargs):
-        extents[:] = [_extent(arg) for arg in args if isinstance(arg, torch.Tensor) and arg.numel()]
+        extents[:] = [_extent(arg) for arg in tree_leaves(args) if isinstance(arg, torch.Tensor) and arg.numel()]
         written[:] = [np.zeros(0, np.uint64)]
         launch(*args, **kwargs)
         addresses = np.concatenate(written)

@@ -29,6 +29,10 @@ def after_one_step(backend, architecture, state, dtype=torch.float64):
     return run
 
 
+def uncaptured():
+    return mock.patch.object(graph, "can_capture", return_value=False)
+
+
 def stats_of(backend):
     return Stats.unpacked(backend.stats())
 
@@ -76,7 +80,7 @@ def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
                 stats[f"the stats of step {step}"] = engine.stats()
         return engine.state() | stats
 
-    real = run(mock.patch.object(graph, "can_capture", return_value=False))
+    real = run(uncaptured())
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "the step runs without a CUDA graph")
         assert_equal_states(run(nullcontext() if device.type == "cuda" else recorded_graphs()), real)

@@ -9,10 +9,13 @@ import re
 import subprocess
 import sys
 import tempfile
+from math import gcd
 from pathlib import Path
 from pkgutil import resolve_name
 
+import torch
 import triton
+from torch.utils._pytree import tree_leaves
 from triton.backends.compiler import GPUTarget
 
 from .launches import intercepting_launches
@@ -42,19 +45,49 @@ def resources(compiled):
     return {key: int(value) for key, value in re.findall(r"(REG|STACK):(\d+)", usage)}
 
 
-def main(launcher, *capabilities):
-    seen = set()
+def configuration(kernel, args):
+    """What shapes a kernel's code, sizes apart: its tile, its epilogue and its types."""
 
+    def kind(arg):
+        if isinstance(arg, torch.Tensor):
+            return arg.dtype
+        if hasattr(arg, "fine"):  # how many channels one load can take
+            return gcd(arg.fine, 8), gcd(arg.coarse, 8)
+        plain = arg is None or isinstance(arg, bool | str) or hasattr(arg, "depth") or hasattr(arg, "objective")
+        return arg if plain else type(arg)
+
+    blocks = [arg for name, arg in zip(kernel.arg_names, args, strict=True) if name in ("BLOCK", "ROWS", "COLUMNS")]
+    return kernel, *blocks, *map(kind, tree_leaves(args))
+
+
+def check_wide_layer(name, compiled, args):
+    """Its operands go straight to shared memory 16 bytes at a time, and Hopper multiplies them with wgmma."""
+    shape, tile = (next((arg for arg in args if hasattr(arg, field)), None) for field in ("fine", "depth"))
+    if shape and tree_leaves(args)[0].dtype == torch.bfloat16 and shape.fine % 32 == 0 and shape.coarse % 64 == 0:
+        ptx = compiled.asm["ptx"]
+        loaded = 16 * 32 * compiled.metadata.num_warps * len(re.findall(r"cp\.async\.cg\.shared\.global.*0x10", ptx))
+        needed = (
+            2 * (tile.rows + tile.columns) * tile.depth * compiled.metadata.num_stages
+        )  # the loop is unrolled for each
+        assert loaded >= needed, f"{name} with {tile} lacks 16-byte loads"
+        assert compiled.metadata.target.arch < 90 or "wgmma.mma_async" in ptx, f"{name} with {tile} lacks wgmma"
+        return " wide"
+    return ""
+
+
+def main(launcher, *capabilities):
     def compile_only(launch, kernel, grid, args, kwargs):
+        if (key := configuration(kernel, args)) in seen:
+            return
+        seen.add(key)
         compiled = kernel.run(*args, grid=grid, warmup=True, **kwargs)
-        if compiled.hash not in seen:
-            seen.add(compiled.hash)
-            name, used = f"{kernel.fn.__module__}.{kernel.fn.__name__}", resources(compiled)
-            print(f"sm_{compiled.metadata.target.arch} {name} {used}")
-            assert used["STACK"] == 0, f"{name} spills registers"
-            assert compiled.metadata.shared <= SHARED_BYTES, f"{name} needs too much shared memory"
+        name, used = f"{kernel.fn.__module__}.{kernel.fn.__name__}", resources(compiled)
+        print(f"sm_{compiled.metadata.target.arch} {name}{check_wide_layer(name, compiled, args)} {used}", flush=True)
+        assert used["STACK"] == 0, f"{name} spills registers"
+        assert compiled.metadata.shared <= SHARED_BYTES, f"{name} needs too much shared memory"
 
     for capability in capabilities:
+        seen = set()
         triton.runtime.driver.set_active(AbsentCard(int(capability)))
         with intercepting_launches(compile_only):
             resolve_name(launcher)()

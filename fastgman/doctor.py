@@ -1,0 +1,62 @@
+"""What a step runs on this machine, and why."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .architecture import Architecture
+from .devices import compute_dtype, device_name, own_modes
+from .engine.availability import obstacle_to_kernels
+from .engine.plan import KERNEL, LOOPED_TWIN, TWIN, Plan
+from .engine.step import Engine
+from .feeds import Resident
+from .memory import explaining_exhaustion
+from .state import initial_state
+from .tables import aligned
+from .version import installed_versions
+
+
+def examine(architecture: Architecture, device: torch.device, afresh: bool = False) -> dict[str, Any]:
+    """Take a step on blank images, with a trial of each op unless the plan on disk has one and it is not `afresh`."""
+    plan = Plan(device, obstacle=(obstacle := obstacle_to_kernels(device)))
+    if afresh or device.type != "cuda":  # training on a CPU has no plan, so this one only holds timings
+        plan.cache.path.unlink(missing_ok=True)
+    architecture = replace(architecture, config=(config := replace(architecture.config, critic_steps=1)))
+    dtype = compute_dtype(config.precision, device, pixels=True)
+    with own_modes(device), explaining_exhaustion(config):
+        images = torch.zeros(config.images_per_step, *architecture.shape, dtype=torch.uint8, device=device)
+        Engine(architecture, Resident(images, config, plan.ops), initial_state(architecture), dtype, plan.ops).step()
+    cuda = {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()} if device.type == "cuda" else {}
+    return {
+        "device": f"{device} ({device_name(device)}, {torch.get_num_threads()} CPU threads)",
+        "versions": installed_versions() | cuda,
+        "precision": str(dtype).removeprefix("torch."),
+        "obstacle": obstacle,
+        "plan": str(plan.cache.path) if device.type == "cuda" else None,
+        "ops": {call: finding._asdict() for call, finding in plan.findings.items()},
+    }
+
+
+def as_text(report: dict[str, Any]) -> str:
+    about = [
+        ["device", report["device"]],
+        ["versions", ", ".join(f"{name} {version}" for name, version in report["versions"].items())],
+        ["precision", report["precision"]],
+        ["kernels", f"none: {report['obstacle']}" if report["obstacle"] else "available"],
+        ["plan", report["plan"] or "none"],
+    ]
+    timed = (KERNEL, TWIN, LOOPED_TWIN)
+    rows = [["op", "input", "runs", *(f"{name} µs" for name in timed), "kernel's error", "why not the kernel"]]
+    for call, found in report["ops"].items():
+        times = (f"{found['microseconds'][name]:,.1f}" if name in found["microseconds"] else "-" for name in timed)
+        error = "-" if found["error"] is None else f"{found['error']:.1e}"
+        reason = "see above" if report["obstacle"] else found["reason"] or ""
+        rows.append([call.partition("(")[0], _first_shape(call), found["choice"], *times, error, reason])
+    return f"{aligned(about)}\n\n{aligned(rows)}"
+
+
+def _first_shape(call: str) -> str:
+    found = re.search(r"\[(\d[\d,]*)", call)
+    return found[1].replace(",", "×") if found else "-"

@@ -1,0 +1,57 @@
+"""What trials have found, kept on disk for one device, one set of versions and one state of the ops' code."""
+
+import json
+from contextlib import suppress
+from hashlib import sha256
+from importlib.resources import files
+from typing import NamedTuple
+
+import torch
+from filelock import FileLock
+
+from ..cache import cache_folder
+from ..devices import device_name
+from ..errors import RunError
+from ..files import replacing
+from ..version import installed_versions
+
+
+class Finding(NamedTuple):
+    """Of one op on arguments of one layout."""
+
+    choice: str
+    microseconds: dict[str, float]  # of each implementation that was right
+    error: float | None  # the kernel's
+    reason: str | None  # why the kernel is not the choice
+
+
+def setting_of(device: torch.device) -> str:
+    """Findings hold wherever this is the same."""
+    libraries = [device_name(device), torch.version.cuda, torch.backends.cudnn.version(), installed_versions()]
+    digest = sha256(json.dumps(libraries).encode())
+    for package in ("ops", "kernels"):
+        for source in sorted(files(f"fastgman.{package}").iterdir(), key=lambda each: each.name):
+            if source.name.endswith(".py"):
+                digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+class PlanCache:
+    def __init__(self, device: torch.device) -> None:
+        self.setting = setting_of(device)
+        self.path = cache_folder() / "plans" / f"{self.setting}.json"
+
+    def read(self) -> dict[str, Finding]:
+        try:
+            return {call: Finding(**finding) for call, finding in json.loads(self.path.read_bytes()).items()}
+        except (OSError, ValueError, TypeError, AttributeError):  # without a cache it is only slower
+            return {}
+
+    def settle(self, call: str, finding: Finding) -> Finding:
+        """Store a finding, unless another process has been quicker: all should run the same plan."""
+        with suppress(OSError, RunError), FileLock(self.path.with_suffix(".lock")):
+            findings = self.read()
+            finding = findings.setdefault(call, finding)
+            with replacing(self.path) as file:
+                file.write(json.dumps({each: found._asdict() for each, found in findings.items()}, indent=1).encode())
+        return finding

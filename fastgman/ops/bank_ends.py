@@ -1,0 +1,28 @@
+"""What comes before and after the discriminators' convolutions: their input, and the linear layer to the logit."""
+
+import torch
+from torch import Tensor
+
+from .convolutions import sum_of_images
+from .gates import Gate, prescaled, store
+from .layout import as_map
+
+
+def show(blocks: tuple[Tensor, ...], out: Tensor) -> None:
+    """Write images [N or 1, B, C, H, W] into each block of a map. A shared batch goes to every discriminator."""
+    for block, images in enumerate(blocks):
+        out[:, block] = as_map(images)
+
+
+def read_out(weight: Tensor, bias: Tensor, gate: Gate, logits: Tensor, delta: Tensor) -> None:
+    """From the last gate's activations, a weight [G, H, W, C] and a bias [G]: logits [G, S, B], and the last δ."""
+    assert gate.activations is not None
+    by_pixel = gate.activations @ weight[:, None, ..., None]  # [G, S, H, W, B, 1]
+    logits.copy_(by_pixel.sum((2, 3, 5), dtype=bias.dtype) + bias[:, None, None])
+    store(delta, (slice(None), slice(None)), prescaled(weight[:, None, :, :, None], gate), gate)
+
+
+def read_out_gradient(activations: Tensor, scale: Tensor, s: Tensor, weight_out: Tensor, bias_out: Tensor) -> None:
+    """An image counts `scale` [G, S, B] times in the weight's gradient, and `s` times in the bias's."""
+    sum_of_images(activations, scale, weight_out)
+    torch.sum(s, (1, 2), out=bias_out)

@@ -1,0 +1,35 @@
+"""The head of the step: from the logits to each player's derivatives by them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..game import Game, Stats
+
+
+class GeneratorsSide(NamedTuple):
+    raw_lam: Tensor  # []
+    samples: Tensor
+    g: Tensor  # written: ∂F/∂(fake logit) [N, B]
+    lam_gradient: Tensor  # written: []
+    stats: Tensor  # written, except for the penalties
+
+
+def head(game: Game, real: Tensor, fake: Tensor, s: Tensor | None, side: GeneratorsSide | None) -> None:
+    """From logits [N, B], write s = ∂(a discriminator's loss)/∂logit [N, 2, B], the generator's side, or both.
+
+    Autograd runs over these few numbers alone, so any row of the table of objectives works here as it stands.
+    """
+    real, fake = real.detach().requires_grad_(), fake.detach().requires_grad_()
+    values = game.values(real, fake)
+    if s is not None:
+        loss = game.critic_loss(real, fake, values)
+        torch.stack(torch.autograd.grad(loss, (real, fake), retain_graph=side is not None), dim=1, out=s)
+    if side is not None:
+        raw_lam = side.raw_lam.detach().requires_grad_()
+        loss, parts = game.generator_loss(real, fake, values, raw_lam)
+        g, lam_gradient = torch.autograd.grad(loss, (fake, raw_lam), materialize_grads=True)
+        side.g.copy_(g.detach())
+        side.lam_gradient.copy_(lam_gradient.detach())
+        side.stats.copy_(game.stats(values, parts, g, side.samples, Stats.unpacked(side.stats).penalties).packed())

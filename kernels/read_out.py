@@ -1,0 +1,46 @@
+"""The logits, and the first δ of the sweep. Its twin is ops.bank_ends.read_out."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..ops.gates import Gate
+from .gating import gate_arguments, gated
+from .launching import fitting, grouped, launch, of_group
+from .project_norm import places_in_map
+
+_ELEMENTS = 2048
+
+
+@triton.jit
+def _kernel(
+    weight: tl.tuple, bias: tl.tuple, logits: tl.tuple, delta: tl.tuple, slope: tl.tensor, held: tl.tuple,
+    keep: tl.tuple, scale: tl.tuple, IMAGES: tl.constexpr, FEATURES: tl.constexpr, BATCH: tl.constexpr,
+    CHANNELS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    group, images = tl.program_id(1), tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    products = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for first in range(0, FEATURES, COLUMNS):
+        features = (first + tl.arange(0, COLUMNS))[None, :]
+        offsets = places_in_map(images[:, None], features, BATCH, FEATURES, CHANNELS)
+        inside = (images < IMAGES)[:, None] & (features < FEATURES)
+        w = tl.load(of_group(weight, group) + features, features < FEATURES, 0.0).to(tl.float32)
+        products += w * tl.load(of_group(held, group) + offsets, inside, 0.0).to(tl.float32)
+        pulled = gated(tl.broadcast_to(w, [ROWS, COLUMNS]), group, offsets, inside, slope, held, keep, scale)
+        tl.store(of_group(delta, group) + offsets, pulled, inside)
+    tl.store(of_group(logits, group) + images, tl.sum(products, 1) + tl.load(of_group(bias, group)), images < IMAGES)
+
+
+def read_out(weight: Tensor, bias: Tensor, gate: Gate, logits: Tensor, delta: Tensor) -> None:
+    images, features = logits[0].numel(), weight[0].numel()
+    columns = fitting(features, 64, 1024)
+    rows = _ELEMENTS // columns
+    launch(_kernel, (triton.cdiv(images, rows), len(delta)), delta)(
+        *map(grouped, (weight, bias, logits, delta)),
+        *gate_arguments(gate),
+        images,
+        features,
+        *delta.shape[4:],
+        rows,
+        columns,
+    )

@@ -1,0 +1,205 @@
+"""Scenarios that each rank of a group plays: python -m tests.support.two_ranks FOLDER SCENARIO..."""
+
+import os
+import signal
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from torch import distributed as dist
+from torch import nn
+
+from fastgman import Config, DataError, RunError, SettingError, Stats, Trainer, load, sweep
+from fastgman.architecture import Architecture
+from fastgman.devices import CPU, own_modes
+from fastgman.draws import Draws, Pass
+from fastgman.engine.step import Engine
+from fastgman.feeds import Resident, Streamed
+from fastgman.ops import Ops
+from fastgman.ranks import Ranks
+from fastgman.reference import Reference
+from fastgman.state import initial_state
+
+from .backends import stats_of
+from .common import (
+    SMALL,
+    assert_equal_states,
+    assert_near,
+    assert_same_changes,
+    noise_images,
+    small_architecture,
+    state_of,
+)
+
+
+def ranks():
+    return Ranks(dist.get_rank(), dist.get_world_size())
+
+
+def from_all(value):
+    values = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def without_running_statistics(state):
+    return {name: tensor for name, tensor in state.items() if ".running_" not in name}
+
+
+def assert_all_ranks_hold(state):
+    for other in from_all(without_running_statistics(state)):
+        assert_equal_states(without_running_statistics(state), other)
+
+
+def trainer_in(out=None, data=None, **settings):
+    data = noise_images() if data is None else data
+    return Trainer(data, Config(**(SMALL | settings)), out, device="cpu", progress=False)
+
+
+class JoinedDraws:
+    """What all ranks draw, as one batch in which each discriminator has rank 0's images, then rank 1's."""
+
+    def __init__(self, architecture, data, size):
+        self._batches = architecture.config.batches
+        feeds = [Resident(data, architecture.config, Ops(), Ranks(rank, size)) for rank in range(size)]
+        self._each = [Draws(architecture, feed, Ops(), rank) for rank, feed in enumerate(feeds)]
+
+    def real(self, update):
+        return torch.cat([draws.real(update) for draws in self._each])
+
+    def latents(self, update):
+        return torch.cat([draws.latents(update) for draws in self._each])
+
+    def critic_pass(self, *args):
+        return self._joined(Draws.critic_pass, *args)
+
+    def generator_pass(self, *args):
+        return self._joined(Draws.generator_pass, *args)
+
+    def _joined(self, draw, update, real, fake):
+        shares = zip(self._each, real.chunk(len(self._each)), fake.flatten(0, 1).chunk(len(self._each)), strict=True)
+        passes = [draw(draws, update, x, y.unflatten(0, (self._batches, -1))) for draws, x, y in shares]
+        blocks = [torch.cat(each, 1) for each in zip(*(shown.blocks for shown in passes), strict=True)]
+        families = zip(*(shown.masks for shown in passes), strict=True)
+        masks = [[torch.cat(each, 4) for each in zip(*family, strict=True)] for family in families]
+        return Pass(blocks, passes[0].penalised, masks)
+
+
+def each_share_apart(generator, latents):
+    return torch.cat([nn.Sequential.forward(generator, share) for share in latents.chunk(ranks().size)])
+
+
+def equals_the_reference(folder):
+    for settings in (
+        {"lam": "learned", "penalty": None},
+        {"lam": 30.0, "aggregate": "harmonic", "penalty": "r1+r2", "diverse": True, "split_batch": False},
+        {"objective": "wasserstein", "penalty": "gp", "update": "alternating", "critic_steps": 2},
+        {"aggregate": "f-boost", "critic_steps": 2},
+    ):
+        architecture, data, size = small_architecture(**settings), noise_images(), ranks().size
+        config, start = architecture.config, initial_state(architecture)
+        whole = Architecture(replace(config, batch_size=size * config.batch_size), architecture.shape)
+        with own_modes(CPU):
+            engine = Engine(architecture, Resident(data, config, Ops(), ranks()), start, torch.float64, Ops(), ranks())
+            reference = Reference(whole, Resident(data, whole.config, Ops()), start, torch.float64)
+            reference._draws, generator = JoinedDraws(architecture, data, size), reference._players.generator
+            generator.forward = partial(each_share_apart, generator)
+            for _ in range(3):
+                engine.step(), reference.step()
+                for name, got, wanted in zip(Stats._fields, stats_of(engine), stats_of(reference), strict=True):
+                    assert_near(got, wanted, 1e-9, name)
+        states = map(without_running_statistics, (engine.state(), reference.state(), start))
+        assert_same_changes(*states, 1e-6, floor=1e-11)
+        assert_all_ranks_hold(engine.state())
+
+
+def draws_apart(folder):
+    architecture, data = small_architecture(), torch.arange(48.0)[:, None]
+    feeds = Resident(data, architecture.config, Ops(), ranks()), Streamed(data, architecture.config, CPU, ranks())
+    feeds[1].prepare(0)
+    resident, streamed = (torch.cat([feed.take(torch.tensor(update)) for update in range(2)]) for feed in feeds)
+    assert torch.equal(resident, streamed)
+    assert torch.equal(torch.cat(from_all(resident)).sort(0).values, data)
+    draws, zero = Draws(architecture, feeds[0], Ops(), ranks().rank), torch.tensor(0)
+    for drawn in (draws.latents(zero), draws.critic_pass(zero, torch.zeros(12), torch.zeros(12)).masks[0][0]):
+        assert not torch.equal(*from_all(drawn))
+
+
+def saves_and_resumes(folder):
+    mine = folder / ("run" if ranks().rank == 0 else "elsewhere")  # as on a machine with a disk of its own
+    labels = torch.arange(37) % 2
+    data = torch.utils.data.TensorDataset(noise_images() // 2 + 127 * labels.byte().view(-1, 1, 1, 1), labels)
+    trainer_in(mine, data).fit(3, keep_every=2, evaluate_every=2)
+    resumed = trainer_in(mine, data)
+    assert resumed.steps == 3
+    resumed.fit(5).save()
+    assert_equal_states(
+        *(without_running_statistics(state_of(each)) for each in (resumed, trainer_in(None, data).fit(5)))
+    )
+    assert not (folder / "elsewhere").exists()
+    assert load(folder / "run").steps == len((folder / "run/metrics.jsonl").read_text().splitlines()) == 5
+
+
+def starts_own_modules_alike(folder):
+    torch.manual_seed(ranks().rank)
+    critic = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(256, 1))
+    trainer = Trainer(noise_images(), Config(**SMALL), discriminators=[critic], device="cpu", progress=False)
+    assert_all_ranks_hold(state_of(trainer.fit(2)))
+
+
+def refuses_together(folder):
+    rank = ranks().rank
+    with pytest.raises(SettingError, match="differ in seed"):
+        trainer_in(seed=rank)
+    with pytest.raises(SettingError, match="same data"):
+        trainer_in(data=noise_images(seed=rank))
+    with pytest.raises(RunError if rank == 0 else DataError, match="missing"):
+        trainer_in(data=folder / "missing" if rank else None)
+    trainer_in(folder / "taken").fit(1)
+    with pytest.raises(RunError, match="holds another run"):
+        trainer_in(folder / "taken", lr=0.5)
+    with pytest.raises(RunError, match="diverged"):
+        trainer_in(folder / "wild", lr=1e30).fit(20)
+    with pytest.raises(SettingError, match="one process"):
+        Trainer(backend="reference")
+    own = Trainer(noise_images(), Config(**SMALL, seed=rank), progress=False, data_parallel=False).fit(1 + rank)
+    assert from_all(own.steps) == [1, 2]
+
+
+def stops_at_one_step(folder):
+    trainer = trainer_in(folder / "stopped")
+    advance = trainer._advance
+
+    def interrupted():
+        if ranks().rank == 1 and trainer.steps == 4:
+            os.kill(os.getpid(), signal.SIGINT)
+        return advance()
+
+    trainer._advance = interrupted
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt if ranks().rank == 1 else RunError):
+        trainer.fit(10**6)
+    assert from_all(trainer.steps) == [load(folder / "stopped").steps] * 2
+
+
+def shares_a_sweep(folder):
+    trained, original = [], Trainer.stepping
+    Trainer.stepping = lambda self, *args: trained.append(self.config) or original(self, *args)
+    variants = {"tame": Config(**SMALL), "wild": Config(**SMALL, lr=1e30)}
+    result = sweep(noise_images(), variants, folder / "sweep", steps=4, seeds=3, device="cpu", progress=False)
+    Trainer.stepping = original
+    first, second = map(set, from_all(trained))
+    assert (len(first), len(second), len(first | second)) == (3, 3, 6)
+    assert (len(result.runs["tame"]), len(result.diverged), result.report.exists()) == (3, 3, True)
+    alone = Trainer(noise_images(), Config(**SMALL, seed=1), device="cpu", progress=False, data_parallel=False)
+    assert_equal_states(load(result.runs["tame"][1]).state, state_of(alone.fit(4)))
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    for scenario in sys.argv[2:]:
+        globals()[scenario](Path(sys.argv[1]))
+    dist.destroy_process_group()
