@@ -6,6 +6,7 @@ from torch import Tensor
 from .convolutions import sum_of_images
 from .gates import Gate, prescaled, store
 from .layout import as_map
+from .tiles import ALL
 
 
 def show(blocks: tuple[Tensor, ...], out: Tensor) -> None:
@@ -19,7 +20,7 @@ def read_out(weight: Tensor, bias: Tensor, gate: Gate, logits: Tensor, delta: Te
     assert gate.activations is not None
     by_pixel = gate.activations @ weight[:, None, ..., None]  # [G, S, H, W, B, 1]
     logits.copy_(by_pixel.sum((2, 3, 5), dtype=bias.dtype) + bias[:, None, None])
-    store(delta, (slice(None), slice(None)), prescaled(weight[:, None, :, :, None], gate), gate)
+    store(delta, ALL, prescaled(weight[:, None, :, :, None], gate), gate)
 
 
 def read_out_gradient(activations: Tensor, scale: Tensor, s: Tensor, weight_out: Tensor, bias_out: Tensor) -> None:

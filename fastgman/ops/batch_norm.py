@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..architecture import NORM_EPS, NORM_MOMENTUM
+from . import narrow_norm
 
 
 class Norm(NamedTuple):
@@ -27,9 +28,11 @@ class NormGradients(NamedTuple):
 
 def norm_relu(norm: Norm) -> None:
     """From x, write the activations and the statistics, and update the running ones."""
-    mean, variance = norm.running
-    y, *statistics = torch.native_batch_norm(
-        norm.x.flatten(0, -2), norm.gain, norm.shift, mean, variance, True, NORM_MOMENTUM, NORM_EPS
+    x, (mean, variance) = norm.x.flatten(0, -2), norm.running
+    y, *statistics = (
+        narrow_norm.forward(x, norm.gain, norm.shift, norm.running)
+        if narrow_norm.is_narrow(x)
+        else torch.native_batch_norm(x, norm.gain, norm.shift, mean, variance, True, NORM_MOMENTUM, NORM_EPS)
     )
     torch.clamp_min(y.view(norm.x.shape), 0, out=norm.activations)
     torch.stack(statistics, out=norm.statistics)
@@ -38,8 +41,11 @@ def norm_relu(norm: Norm) -> None:
 def norm_relu_backward(norm: Norm, out: NormGradients) -> None:
     """`out.x` comes in as the gradient at the activations."""
     torch.ops.aten.threshold_backward.grad_input(out.x, norm.activations, 0, grad_input=out.x)
-    by_x, by_gain, by_shift = torch.ops.aten.native_batch_norm_backward.default(
-        out.x.flatten(0, -2), norm.x.flatten(0, -2), norm.gain, None, None, *norm.statistics, True, NORM_EPS, [True] * 3
+    delta, x, library = out.x.flatten(0, -2), norm.x.flatten(0, -2), torch.ops.aten.native_batch_norm_backward.default
+    by_x, by_gain, by_shift = (
+        narrow_norm.backward(delta, x, norm.gain, norm.statistics)
+        if narrow_norm.is_narrow(x)
+        else library(delta, x, norm.gain, None, None, *norm.statistics, True, NORM_EPS, [True] * 3)
     )
     for target, gradient in zip(out, (by_gain, by_shift, by_x.view(out.x.shape)), strict=True):
         target.copy_(gradient)

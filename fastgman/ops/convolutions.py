@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from .gates import Gate, prescaled, store
 from .layout import per_image
 from .poses import Pose
-from .tiles import tiles
+from .tiles import ALL, suits_patches, tiles
 
 _THIN = 4  # up to this many fine channels, as in an image, the libraries' transpose is at its worst
 
@@ -27,9 +27,20 @@ def conv(
 ) -> None:
     """Fine to coarse, then the bias [G, K] and the gate."""
     weight, bias = prescaled(weight, gate), None if bias is None else prescaled(bias, gate)
+    if suits_patches(fine, out) and not looped:
+        patches, filters = _patches(fine).mT, weight.flatten(2).mT
+        y = patches @ filters if bias is None else torch.baddbmm(bias[:, None], patches, filters)
+        store(out, ALL, y.view(out.shape), gate)
+        return
     for tile in tiles(fine, out, looped):
         x, groups = fine[tile], tile[0]
         store(out, tile, Pose.of(x).convolve(x, weight[groups], None if bias is None else bias[groups], 2, 1), gate)
+
+
+def _patches(fine: Tensor) -> Tensor:
+    """A map of one channel -> [G, 16, S·H·W·B]: what each tap reads for each row of the coarse map."""
+    windows = pad(fine[..., 0], (0, 0, 1, 1, 1, 1)).unfold(2, 4, 2).unfold(3, 4, 2)
+    return windows.permute(0, 5, 6, 1, 2, 3, 4).reshape(len(fine), 16, -1)
 
 
 def conv_transpose(
@@ -79,6 +90,10 @@ def weight_gradient(
     """Write the weight's gradient, in which an image counts `scale` [G, S, B] times, and the bias's, in which `s`."""
     if s is not None and bias_out is not None:
         sum_of_images(coarse, s, bias_out)
+    if suits_patches(fine, coarse) and not looped:
+        scaled = fine if scale is None else fine * per_image(scale.to(fine.dtype))
+        out.flatten(2).copy_((_patches(scaled) @ coarse.flatten(1, -2)).mT)
+        return
     sides, smaller = (fine, coarse), int(coarse.numel() < fine.numel())
     if scale is not None:  # repeated for each channel, so that a CPU multiplies in long runs
         scale = per_image(scale.to(fine.dtype)).repeat(1, 1, 1, 1, 1, sides[smaller].shape[-1])

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 Tile = tuple[slice, slice]  # groups, blocks
+ALL = slice(None), slice(None)
 
 # Elements of a map in one call on a CPU. The library's output is then still in the cache for the epilogue, and small
 # enough that the allocator reuses it: fresh pages for whole maps cost a fifth of the step.
@@ -28,6 +29,11 @@ def tiles(fine: Tensor, coarse: Tensor, looped: bool) -> Iterator[Tile]:
     together = 1 if looped else together
     for group, block in product(range(0, groups, together), range(0, blocks, at_once)):
         yield slice(group, group + together), slice(block, block + at_once)
+
+
+def suits_patches(fine: Tensor, coarse: Tensor) -> bool:
+    """Small groups of one channel, which a CPU does two or three times as fast in one batched matrix product."""
+    return fine.is_cpu and len(fine) > 1 and fine.shape[-1] == 1 and coarse.numel() <= _TILE_ELEMENTS
 
 
 @cache
