@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def stages() -> dict[str, list[str]]:
         "mnist": [_STEPS, "--workloads=mnist"],
         "engine": ["tests/gpu/test_graphs.py", "tests/kernels/test_engine_on_kernels.py"],
         "workloads-kernels": ["tests/kernels/test_layers.py", "-k", "workloads_step"],
-        **{name: [_STEPS, "bench/test_workload.py", f"--workloads={name}"] for name in WORKLOADS if name != "mnist"},
+        **{name: ["bench/test_workload.py", _STEPS, f"--workloads={name}"] for name in WORKLOADS if name != "mnist"},
         "plan": ["tests/test_plan.py", "tests/test_functional.py"],
         "parity": ["tests/test_convolutions.py", "tests/test_engine.py"],
         "method": ["tests/test_method.py", "tests/test_bank_module.py"],
@@ -73,6 +74,9 @@ def run_stage(arguments: Sequence[str], seconds: float, plots: Path) -> dict[str
             status = "passed" if process.wait(seconds) == 0 else "failed"
         except subprocess.TimeoutExpired:
             status = "timed out"
+            process.send_signal(signal.SIGINT)  # pytest then prints the failures so far
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)  # with any compiler that it started

@@ -17,9 +17,10 @@ TRAINING_COUNT = 2000  # images in each evaluation during training
 BACKENDS = ("auto", "triton", "torch", "reference")
 EPSILON = number(below=0.5)
 _FRACTION = number(below=1)
-# A checkpoint notes which edition of the defaults its run began under. These are where the earlier ones differ.
-DEFAULTS_EDITION = 1
+# A checkpoint notes which edition of the defaults its run began under. Here is all in which each earlier
+# edition differs from today's.
 FORMER_DEFAULTS: dict[int, dict[str, Any]] = {}
+DEFAULTS_EDITION = len(FORMER_DEFAULTS) + 1
 
 
 def _setting(default: Any, rule: Rule, meaning: str) -> Any:
@@ -73,7 +74,10 @@ class Config:
 
     def __new__(cls, **settings: Any) -> Self:
         check_names("setting", settings, [setting.name for setting in fields(cls)])
-        return super().__new__(cls)
+        config = super().__new__(cls)
+        # dataclasses.replace names every setting, which says nothing of what the user chose.
+        vars(config)["_named"] = frozenset(settings if len(settings) < len(fields(cls)) else ())
+        return config
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -103,6 +107,10 @@ class Config:
     def preset(cls, *names: str, **settings: Any) -> Self:
         """Stack presets from left to right on the defaults, then the keywords."""
         return cls(**(stacked(*names) | settings))
+
+    def is_default(self, name: str) -> bool:
+        """Whether a setting was left alone."""
+        return name not in vars(self)["_named"] and getattr(self, name) == getattr(Config, name)
 
     @property
     def learns_lam(self) -> bool:

@@ -19,14 +19,14 @@ from .version import installed_versions
 
 
 def examine(architecture: Architecture, device: torch.device, afresh: bool = False) -> dict[str, Any]:
-    """Take a step on blank images, with a trial of each op unless the plan on disk has one and it is not `afresh`."""
+    """Take a step on noise, with a trial of each op unless the plan on disk has one and it is not `afresh`."""
     plan = Plan(device, obstacle=(obstacle := obstacle_to_kernels(device)))
     if afresh or device.type != "cuda":  # training on a CPU has no plan, so this one only holds timings
         plan.cache.path.unlink(missing_ok=True)
     architecture = replace(architecture, config=(config := replace(architecture.config, critic_steps=1)))
     dtype = compute_dtype(config.precision, device, pixels=True)
     with own_modes(device), explaining_exhaustion(config):
-        images = torch.zeros(config.images_per_step, *architecture.shape, dtype=torch.uint8, device=device)
+        images = torch.randint(256, (config.images_per_step, *architecture.shape), dtype=torch.uint8, device=device)
         Engine(architecture, Resident(images, config, plan.ops), initial_state(architecture), dtype, plan.ops).step()
     cuda = {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()} if device.type == "cuda" else {}
     return {

@@ -17,7 +17,10 @@ def widen(tensor: Tensor) -> Tensor:
 
 def as_network_input(samples: Tensor) -> Tensor:
     """uint8 pixels as float32 in [-1, 1]. Floats stay as they are."""
-    return samples if samples.is_floating_point() else samples.float().sub_(127.5).div_(127.5)
+    if samples.is_floating_point():
+        return samples
+    half = samples.new_full((), 127.5, dtype=torch.float32)  # for a Python number, CUDA multiplies by its reciprocal
+    return samples.float().sub_(half).div_(half)
 
 
 def log_loss(logits: Tensor, real: bool, epsilon: float) -> Tensor:

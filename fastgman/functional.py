@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import formulas
 from .config import EPSILON, MEANS
@@ -53,7 +54,14 @@ def soft_mean(values: Tensor, lam: Tensor | float, kind: str = "arithmetic") -> 
 
 
 def _suits_kernels(tensor: Tensor) -> bool:
-    return tensor.is_cuda and tensor.dtype != torch.float64 and _has_kernels(tensor.device.index)
+    return (
+        not _is_transformed() and tensor.is_cuda and tensor.dtype != torch.float64 and _has_kernels(tensor.device.index)
+    )
+
+
+def _is_transformed() -> bool:
+    """The kernels have a backward pass, and no rules for torch.func or for forward mode."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 @torch.compiler.assume_constant_result

@@ -1,6 +1,7 @@
 """What the processes of a torch.distributed group settle between steps. With no group, each method is trivial."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -23,18 +24,26 @@ _PATIENCE = timedelta(days=7)
 @lru_cache(maxsize=1)
 def _side_channel(world: dist.ProcessGroup) -> Any:
     """Always Gloo, which needs no device and, unlike NCCL, raises when a peer has gone."""
-    return dist.new_group(backend="gloo", timeout=_PATIENCE)
+    try:
+        return dist.new_group(backend="gloo", timeout=_PATIENCE)
+    except RuntimeError as error:
+        raise RunError(
+            f"the ranks cannot connect through Gloo; GLOO_SOCKET_IFNAME chooses its network ({error})"
+        ) from error
 
 
 class Group:
     """Every rank must make the same calls in the same order."""
 
-    def __init__(self, joins: bool = True) -> None:
-        joins = joins and dist.is_available() and dist.is_initialized()
-        self.ranks = Ranks(dist.get_rank(), dist.get_world_size()) if joins else ALONE
+    def __init__(self, joins: bool = True, option: str = "") -> None:
+        """`option` is the caller's name for `joins`."""
+        exists = dist.is_available() and dist.is_initialized()
+        if joins and not exists and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            mend = f"call torch.distributed.init_process_group() first, or give {option}=False"
+            warnings.warn(f"torchrun has started several processes, and each will work alone; {mend}", stacklevel=3)
+        self.ranks = Ranks(dist.get_rank(), dist.get_world_size()) if joins and exists else ALONE
         self.leads, self.alone = self.ranks.rank == 0, self.ranks.size == 1
-        with exchanging():
-            self._channel = None if self.alone else _side_channel(dist.group.WORLD)
+        self._channel = None if self.alone else _side_channel(dist.group.WORLD)
 
     def device(self, given: str | torch.device | None) -> torch.device:
         """By default each rank takes the card that torchrun has numbered it for."""
@@ -74,5 +83,9 @@ class Group:
         """Let the cards finish their steps. Waiting on one directly would hang inside NCCL if a rank had died."""
         if not self.alone and device.type == "cuda":
             done = torch.cuda.current_stream(device).record_event()
-            while not all(self.gathered(done.query())):
-                pass
+            try:
+                while not all(self.gathered(done.query())):
+                    pass
+            except RunError:  # NCCL's watchdog does not see captured calls, so they would wait for ever
+                dist.distributed_c10d._abort_process_group()
+                raise

@@ -15,10 +15,8 @@ def exchanging() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        lost = (
-            "another rank has stopped, or cannot be reached. The last checkpoint is whole, and the same command resumes"
-        )
-        raise RunError(f"{lost} ({str(error).strip().splitlines()[0]})") from error
+        lost = "the ranks cannot exchange data, most likely because one has stopped. Any checkpoint is whole"
+        raise RunError(f"{lost}. The cause: {error}") from error
 
 
 class Ranks(NamedTuple):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
+from uuid import uuid4
 
 import torch
 from tqdm import tqdm
@@ -22,12 +23,14 @@ from .evaluation.gmam import gmam, has_gmam
 from .evaluation.quality import Evaluator
 from .evaluation.report import write_report
 from .evaluation.table import Comparison, compare
+from .files import writing
 from .group import Group
 from .rules import FLAG, OFF, integer
 from .runs.evaluations import Scorer
 from .runs.fitting import Schedule
 from .runs.health import DivergenceError
 from .runs.loading import load
+from .runs.resuming import with_its_own_defaults
 from .runs.signals import deferred_stop
 from .trainer import Trainer
 
@@ -67,13 +70,14 @@ def sweep(
         side_by_side: how many runs take steps in turn, each on its own CUDA stream; by default 8 on a GPU, else 1.
         share: inside a process group, deal the runs out to its ranks, which must all see `out`.
     """
-    group = Group(FLAG.check("share", share))
+    group = Group(FLAG.check("share", share), "share")
     progress, where, folder = progress and group.leads, group.device(device), Path(out).expanduser().absolute()
     steps, every = integer(1).check("steps", steps), (integer(1) | OFF).check("evaluate_every", evaluate_every)
     at_once = (integer(1) | OFF).check("side_by_side", side_by_side) or (
         _SIDE_BY_SIDE_ON_A_GPU if where.type == "cuda" else 1
     )
     planned = _planned(variants, seeds, folder)
+    _check_shared(folder, group)
     jobs = [job for runs in planned.values() for job in runs.items()][group.ranks.rank :: group.ranks.size]
 
     reading = Reading.of(data, progress)
@@ -103,7 +107,6 @@ def sweep(
 
     diverged: dict[Path, str] = {}
     with (
-        group.together(),
         deferred_stop() as stops,
         own_modes(where),
         tqdm(total=steps * len(jobs), unit="step", disable=not progress) as bar,
@@ -120,6 +123,21 @@ def sweep(
     result = group.leaders(result)
     assert result
     return result
+
+
+def _check_shared(folder: Path, group: Group) -> None:
+    """Rank 0 reads every run for the report, and should not find out at the end that it cannot."""
+    if group.alone:
+        return
+    token = folder / f".{group.leaders(uuid4().hex)}"
+    with group.together(), writing(folder):
+        if group.leads:
+            token.mkdir(parents=True)
+    seen = group.gathered(token.exists())
+    if group.leads:
+        token.rmdir()
+    if not all(seen):
+        raise SettingError(f"the ranks of a sweep need one shared folder, and rank {seen.index(False)} sees another")
 
 
 def _concluded(
@@ -154,6 +172,8 @@ def _planned(
         safe = re.sub(r"[^\w.,=+-]+", "_", name).strip(".") or "_"
         if folders.setdefault(safe.casefold(), name) != name:
             raise SettingError(f"variants {folders[safe.casefold()]!r} and {name!r} would share the folder {safe!r}")
+        for begun in sorted((out / safe).glob("seed-*")):  # later seeds must get what the first ones had
+            config = with_its_own_defaults(config, begun)
         chosen = (
             seeds
             if isinstance(seeds, Sequence) and seeds

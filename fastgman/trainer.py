@@ -77,7 +77,7 @@ class Trainer:
         one_of(*BACKENDS).check("backend", backend)
         if tensorboard and out is None:
             raise SettingError("tensorboard=True needs a folder to write to; give out")
-        self._group = group = Group(FLAG.check("data_parallel", data_parallel))
+        self._group = group = Group(FLAG.check("data_parallel", data_parallel), "data_parallel")
         if backend == "reference" and not group.alone:
             raise SettingError("backend='reference' runs in one process; use another, or data_parallel=False")
         out, self._progress = out if group.leads else None, progress and group.leads
@@ -119,7 +119,8 @@ class Trainer:
 
         `real` is floats [M, C, H, W] in [-1, 1] and `latents` is [M, latent_dim], where M is `config.images_per_step`.
         With a split batch, discriminator i gets the i-th `batch_size` of them. Whichever is left out is drawn. With
-        `critic_steps` = k, give k·M of each, one update's after another's.
+        `critic_steps` = k, give k·M of each, one update's after another's. In a process group they are this rank's
+        share, and every rank must take the step.
         """
         with own_modes(self.device), explaining_exhaustion(self.config):
             config, architecture = self.config, self._architecture
@@ -142,20 +143,18 @@ class Trainer:
         With a folder, it saves every `save_seconds`, at the end, and before it obeys Ctrl-C or SIGTERM. Each save
         replaces the last, except that one for every `keep_every` steps is also kept. Every `evaluate_every` steps and
         at the end, `evaluator` scores the run (by default against its own data), and the best checkpoint is kept.
+        In a process group every rank calls it, and rank 0's options hold.
         """
-        steps, save_seconds = integer(0).check("steps", steps), number().check("save_seconds", save_seconds)
-        keep_every = (integer(1) | OFF).check("keep_every", keep_every)
-        evaluate_every = (integer(1) | OFF).check("evaluate_every", evaluate_every)
-        if (keep_every or evaluate_every) and not self._writes:
-            raise SettingError("keep_every and evaluate_every need a folder to write to; give the trainer out")
-        if evaluator is not None and not evaluate_every:
-            raise SettingError("an evaluator needs evaluate_every")
-        if evaluate_every and evaluator is None and self._group.leads:
-            labels = None if isinstance(self._source, Samples) else load_labels(self._source)
-            evaluator = Evaluator(self._samples.host, labels=labels, count=TRAINING_COUNT, device=self.device)
+        with self._group.together():
+            schedule = self._checked(Schedule(steps, save_seconds, keep_every, evaluate_every, evaluator))
+        leaders, *others = self._group.gathered(schedule._replace(evaluator=None))
+        if any(other.steps != leaders.steps for other in others):
+            raise SettingError(f"the ranks of one run need the same steps; {_OWN_RUNS}")
         with deferred_stop() as stops, own_modes(self.device):
-            for _ in self.stepping(Schedule(steps, save_seconds, keep_every, evaluate_every, evaluator), stops):
+            for _ in self.stepping(leaders._replace(evaluator=schedule.evaluator), stops):
                 pass
+        if isinstance(self._backend, Engine) and not self._group.alone:
+            self._backend.drop_graphs()  # those that hold NCCL calls would hang destroy_process_group
         return self
 
     def stepping(self, schedule: Schedule, stops: list[int]) -> Generator[None, None, None]:
@@ -187,10 +186,15 @@ class Trainer:
             raise RunError(f"another rank was told to stop, so the run has stopped at step {self._steps:,}")
 
     def save(self) -> None:
-        """Write the checkpoint, the metrics and the pictures now. `fit` does so itself, and `step` does not."""
+        """Write the checkpoint, the metrics and the pictures now. `fit` does so itself, and `step` does not.
+
+        In a process group only rank 0 has anything to do, and the others may call it or not.
+        """
         if not self._writes:
             raise SettingError("this trainer has no folder to save to; give it out")
-        self.fit(self._steps)
+        if folder := self._recorder.folder:
+            with deferred_stop(), own_modes(self.device), explaining_exhaustion(self.config), folder.held():
+                self._recorder.save()
 
     def snapshot(self) -> Run:
         """The run as it is now, as `load` would give it."""
@@ -209,6 +213,19 @@ class Trainer:
     def discriminators(self) -> list[nn.Module]:
         """Plain copies on the CPU: images [B, C, H, W] in [-1, 1] -> logits [B]."""
         return self.snapshot().discriminators()
+
+    def _checked(self, given: Schedule) -> Schedule:
+        steps, save_seconds = integer(0).check("steps", given.steps), number().check("save_seconds", given.save_seconds)
+        keep_every = (integer(1) | OFF).check("keep_every", given.keep_every)
+        evaluate_every, evaluator = (integer(1) | OFF).check("evaluate_every", given.evaluate_every), given.evaluator
+        if (keep_every or evaluate_every) and not self._writes:
+            raise SettingError("keep_every and evaluate_every need a folder to write to; give the trainer out")
+        if evaluator is not None and not evaluate_every:
+            raise SettingError("an evaluator needs evaluate_every")
+        if evaluate_every and evaluator is None and self._group.leads:
+            labels = None if isinstance(self._source, Samples) else load_labels(self._source)
+            evaluator = Evaluator(self._samples.host, labels=labels, count=TRAINING_COUNT, device=self.device)
+        return Schedule(steps, save_seconds, keep_every, evaluate_every, evaluator)
 
     def _advance(self, real: Tensor | None = None, latents: Tensor | None = None) -> Tensor:
         self._feed.prepare(self._steps)
@@ -238,6 +255,7 @@ class Trainer:
                 folder = RunFolder(out, architecture, self._samples.digest, self.device, self._plan, tensorboard)
                 saved = folder.saved()
         state, record = group.leaders((saved.state, saved.plan) if saved else (initial_state(architecture), None))
-        if self._plan and record:
-            self._plan.follow(record)
+        if self._plan:
+            self._plan.follow(record or {})
+            self._plan.of_all_ranks = group.gathered
         return folder, state

@@ -164,3 +164,19 @@ def test_leading_axes_are_independent_rows_and_results_are_float32(path):
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(SettingError, match=message):
         call(torch.ones(3))
+
+
+def test_forward_mode_and_torch_func_avoid_the_kernels():
+    seen, x = [], torch.linspace(-1, 1, 6, device=DEVICE).view(2, 3)
+
+    def loss(logits):
+        seen.append(functional._is_transformed())
+        return soft_mean(squashed_log_loss(logits, True), 1.0)
+
+    slope = torch.func.grad(loss)(x).sum()
+    with torch.autograd.forward_ad.dual_level():
+        dual = loss(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)))
+        assert_near(torch.autograd.forward_ad.unpack_dual(dual).tangent, slope, 1e-6)
+    loss(x)
+    assert seen == [True, True, False]
+    assert_near(torch.compile(soft_mean, fullgraph=True, backend="eager")(x, 1.0), soft_mean(x, 1.0), 1e-6)

@@ -13,6 +13,7 @@ from fastgman import RunError, SettingError
 from fastgman.cli import main
 from fastgman.engine import availability, plan, trials
 from fastgman.ops import NoKernelError, Ops
+from fastgman.ops.gates import Gate
 from fastgman.runs.checkpoint import read_checkpoint
 from tests.support.common import DEVICE, assert_equal_states, small_trainer, state_of
 
@@ -94,6 +95,20 @@ def stuck_counter(*args):
 def fault(request, kernels):
     name, kernels.replaced[request.param[0]], symptom = request.param
     return f"kernel {name} cannot be used: .*{symptom}"
+
+
+def test_a_trial_in_bf16_tells_a_missing_bias_from_rounding_in_a_wide_layer():
+    shapes = (1, 2, 8, 8, 8, 128), (1, 64, 4, 4, 128), (1, 2, 4, 4, 8, 64), (1, 64)
+    trial = trials.Trial(TWINS.conv, [*(torch.zeros(shape, device=DEVICE).bfloat16() for shape in shapes), Gate(0.2)])
+    assert 0 < trial.error_of(TWINS.conv) < 0.01
+    with pytest.raises(ArithmeticError, match="differs"):
+        trial.error_of(without_bias)
+
+
+def test_ranks_agree_on_adam(kernels):
+    trainer = small_trainer()
+    trainer._plan.of_all_ranks = lambda choice: [choice, "twin"]
+    assert on_twins(trainer.fit(1)) == {"adam"}
 
 
 def test_a_faulty_kernel_stops_the_triton_backend(fault):

@@ -12,7 +12,7 @@ import pytest
 
 from fastgman import load
 from fastgman.cli import main
-from tests.support.common import ROOT, noise_images
+from tests.support.common import ROOT, noise_images, small_trainer
 
 ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
@@ -77,8 +77,14 @@ def test_when_a_rank_dies_the_other_says_so_and_the_checkpoint_is_whole(victim, 
             rank.kill()
             rank.communicate()
     assert ranks[1 - victim].returncode == 1
-    assert "fastgman: another rank has stopped" in message
+    assert "fastgman: the ranks cannot exchange data, most likely because one has stopped" in message
     assert "Traceback" not in message
     steps = load(tmp_path / "run").steps
     assert steps >= 3
     assert main([*train, "--steps", str(steps + 1)]) == 0
+
+
+def test_a_script_under_torchrun_without_a_group_is_told(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.warns(UserWarning, match="init_process_group.*data_parallel=False"):
+        small_trainer()

@@ -16,30 +16,10 @@ from .limits import LARGEST_ZIPPED_IMAGE
 Opener = Callable[[], BinaryIO]
 
 # HEIC and JPEG XL need a Pillow plugin. They are listed so that a folder of them is refused, not passed over.
-SUFFIXES = frozenset(
-    [
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".heic",
-        ".heif",
-        ".jfif",
-        ".jp2",
-        ".jpe",
-        ".jpeg",
-        ".jpg",
-        ".jxl",
-        ".pbm",
-        ".pgm",
-        ".png",
-        ".pnm",
-        ".ppm",
-        ".tga",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ]
-)
+SUFFIXES = frozenset([
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".pbm", ".pgm", ".png",
+    ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp",
+])  # fmt: skip
 
 
 def in_folder(folder: Path) -> list[tuple[str, Opener]]:

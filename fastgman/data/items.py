@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from .sources import Item
 Result = TypeVar("Result")
 
 _IN_FLIGHT, _MOST_THREADS = 128, 16
+_IN_A_TASK = 8  # handing a thread one small image costs as much as decoding it
 _NAMED_SKIPS = 10
 
 
@@ -83,7 +84,9 @@ class ItemReader:
         ):
             while chunk := list(islice(wanted, _IN_FLIGHT)):
                 places, names, items = zip(*chunk, strict=True)
-                for place, name, result in zip(places, names, pool.map(attempt, items), strict=True):
+                tasks = (items[first : first + _IN_A_TASK] for first in range(0, len(items), _IN_A_TASK))
+                results = chain.from_iterable(pool.map(lambda task: list(map(attempt, task)), tasks))
+                for place, name, result in zip(places, names, results, strict=True):
                     if isinstance(result, Exception):
                         self._reject(place, name, result)
                     else:

@@ -43,6 +43,8 @@ def to_pixels(image: Image.Image, channels: int, side: int, pads: bool) -> np.nd
     image = _converted(_eight_bit(image), _MODE_OF_CHANNELS[channels])
     if pads:
         image = ImageOps.expand(image, (PADDED_SIDE - MNIST_SIDE) // 2)
+    if image.size == (side, side):
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
     short = min(image.size)
     left, top = (image.width - short) // 2, (image.height - short) // 2
     square = image.crop((left, top, left + short, top + short))

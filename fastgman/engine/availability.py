@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 _OLDEST_CARD = (8, 0)
 
@@ -30,8 +31,10 @@ def obstacle_to_kernels(device: torch.device) -> str | None:
     if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_CARD:
         return "the kernels need a card of compute capability 8.0 or more, and this one has {}.{}".format(*capability)
     try:
-        with torch.cuda.device(device):
+        with torch.cuda.device(device), _disable_current_modes():  # the caller may be tracing
             load_kernel("uniform")(0, torch.zeros((), dtype=torch.int64, device=device), (1,))
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:  # compilers and drivers raise errors of many types
         return (
             f"Triton cannot build a kernel, for which it needs a C compiler and Python's headers ({summary_of(error)})"

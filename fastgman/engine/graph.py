@@ -96,6 +96,10 @@ class Graphs:
                 buffer.copy_(tensor)
         replay()
 
+    def drop(self) -> None:
+        """The next step captures again."""
+        self._captured.clear()
+
     def _capture(
         self, step: Callable[..., None], inputs: tuple[Tensor | None, ...]
     ) -> tuple[Replay, list[Tensor | None]]:

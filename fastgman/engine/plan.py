@@ -1,7 +1,7 @@
 """Which implementation of each op a run uses. No kernel is trusted before it has agreed with its twin."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from inspect import signature
@@ -44,6 +44,7 @@ class Plan:
         self.findings: dict[str, Finding] = {}  # by call, in the order of a step
         self._may_loop = device.type == "cuda"  # on a CPU the twins decide that by size
         self._recorded: Mapping[str, str] = {}
+        self.of_all_ranks: Callable[[str], list[str]] = lambda choice: [choice]
         self._faulty: set[str] = set()
         self._chosen: dict[str, Op] = {}
         self.ops = Ops(**{name: partial(self._run, name) for name in OPS})
@@ -72,9 +73,12 @@ class Plan:
             finding, lasts = self._try(name, args)
             finding = self.cache.settle(key, finding) if lasts else finding
         wanted = KERNEL if self._required else self._recorded.get(call, finding.choice)
-        if wanted == finding.choice or (wanted == KERNEL and finding.error is None):
-            return finding
-        return finding._replace(choice=wanted, reason=None if wanted == KERNEL else "the run's checkpoint chose it")
+        if wanted != finding.choice and (wanted != KERNEL or finding.error is not None):
+            finding = finding._replace(choice=wanted, reason=None if wanted == KERNEL else "the checkpoint chose it")
+        # Ranks share their gradients, so only Adam's rounding could make their weights differ.
+        if name == "adam" and len(set(self.of_all_ranks(finding.choice))) > 1:
+            finding = finding._replace(choice=TWIN, reason="another rank runs the twin")
+        return finding
 
     def _try(self, name: str, args: Sequence[Any]) -> tuple[Finding, bool]:
         """Also says whether the finding may be cached. A fault is met, and named, again in each run."""
@@ -86,21 +90,26 @@ class Plan:
                 candidates[KERNEL] = kernel
         except NoKernelError as limit:
             reason = f"the kernel does not cover this: {limit}"
-        except Exception as fault:  # compilers and drivers raise errors of many types, and a trial needs memory
-            return Finding(TWIN, {}, None, self._report(name, fault)), False
+        except torch.OutOfMemoryError:  # a trial holds several copies of its arguments
+            if self._required:
+                raise
+            return Finding(TWIN, {}, None, self._report(name, "there is too little memory to check it")), False
+        except Exception as fault:  # compilers and drivers raise errors of many types
+            return Finding(TWIN, {}, None, self._report(name, summary_of(fault))), False
+        untimed = Finding(TWIN if reason else KERNEL, {}, error, reason), False
         if self._required and interprets():
-            return Finding(TWIN if reason else KERNEL, {}, error, reason), False
+            return untimed
         try:
             times = {each: round(trial.microseconds_of(op), 2) for each, op in candidates.items()}
-        except (CaptureError, torch.OutOfMemoryError) as fault:
-            return Finding(TWIN, {}, error, f"it could not be timed: {summary_of(fault)}"), False
+        except (CaptureError, torch.OutOfMemoryError):
+            return untimed
         choice = min(times, key=times.__getitem__)
         return Finding(choice, times, error, reason or (None if choice == KERNEL else "the kernel is slower")), True
 
-    def _report(self, name: str, fault: Exception) -> str:
-        problem = f"the Triton kernel {name} cannot be used: {summary_of(fault)}"
+    def _report(self, name: str, fault: str) -> str:
+        problem = f"the Triton kernel {name} cannot be used: {fault}"
         if self._required:
-            raise RunError(problem) from fault
+            raise RunError(problem)
         if name not in self._faulty:
             self._faulty.add(name)
             warnings.warn(f"{problem}. Its torch twin runs instead.", RuntimeWarning, stacklevel=2)

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from hashlib import sha256
-from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -27,12 +27,12 @@ class Finding(NamedTuple):
 
 def setting_of(device: torch.device) -> str:
     """Findings hold wherever this is the same."""
-    libraries = [device_name(device), torch.version.cuda, torch.backends.cudnn.version(), installed_versions()]
-    digest = sha256(json.dumps(libraries).encode())
-    for package in ("ops", "kernels"):
-        for source in sorted(files(f"fastgman.{package}").iterdir(), key=lambda each: each.name):
-            if source.name.endswith(".py"):
-                digest.update(source.read_bytes())
+    versions = [installed_versions().get(package) for package in ("torch", "triton")]
+    digest = sha256(json.dumps([device_name(device), torch.backends.cudnn.version(), versions]).encode())
+    package = Path(__file__).parents[1]
+    for pattern in ("ops/*.py", "kernels/*.py", "engine/trials.py", "game.py", "formulas.py", "objectives.py"):
+        for source in sorted(package.glob(pattern)):
+            digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
 

@@ -53,6 +53,9 @@ class Engine:
     def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
         self._graphs.run(self._step, real, latents)
 
+    def drop_graphs(self) -> None:
+        self._graphs.drop()
+
     def stats(self) -> Tensor:
         return self._flat.stats.clone()  # the next step overwrites them
 

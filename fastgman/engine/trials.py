@@ -15,8 +15,8 @@ from .graph import can_capture, capture
 
 Op = Callable[..., Any]
 
-# Of an output's largest change. One rounding to bf16 is 0.004, and the twins round up to three times.
-_TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 2e-2
+# Of an output's largest change. One rounding to bf16 is up to 0.004, and a kernel rounds twice at most.
+_TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 1e-2
 _READ_ONLY = "data"  # the name of the argument that holds the training set, which is too large to copy
 _NOT_NEGATIVE = ("['square']", ".scale")  # Adam's second moment, and dropout's scale
 _ALIGNMENT = 16  # elements. Triton compiles another kernel for an address that is less aligned
@@ -39,6 +39,8 @@ class Trial:
         for path, leaf in tree_leaves_with_path(self._args):
             if leaf is not None and keystr(path).endswith(_NOT_NEGATIVE):
                 leaf.abs_()
+        if (weight := self._args.get("weight")) is not None:  # so that a long sum does not drown the bias
+            weight.mul_(weight.shape[-3:].numel() ** -0.5)
         self._before = _tensors(self._args)
         rounds = any(tensor.is_floating_point() and tensor.element_size() < 4 for tensor in self._before)
         self._tolerance = _ROUNDED_TOLERANCE if rounds else _TOLERANCE
@@ -66,7 +68,9 @@ class Trial:
 
     def _random(self, tensor: Tensor) -> Tensor:
         copy = _copy(tensor)
-        return copy.normal_(generator=self._source) if copy.is_floating_point() else copy
+        if copy.is_floating_point():
+            _stored(copy).normal_(generator=self._source)
+        return copy
 
     def _copies(self, copy: Callable[[Tensor], Tensor]) -> dict[str, Any]:
         return {
@@ -86,7 +90,7 @@ class Trial:
         # An update in place is judged by its change, which can be far smaller than the value, and by the rounding.
         size = _largest(wanted)
         change = size if before is None else min(_largest(wanted - before), size)
-        error, allowed = _largest(got - wanted), self._tolerance * change + 2 * torch.finfo(got.dtype).eps * size
+        error, allowed = _largest(got - wanted), self._tolerance * change + 2 * torch.finfo(wanted.dtype).eps * size
         if not error <= allowed:
             raise ArithmeticError(f"it differs from its twin by {error:.3g}, where {allowed:.3g} is allowed")
         return error / (size if got.element_size() < 4 else change) if change else 0.0
@@ -106,10 +110,13 @@ def _copy(tensor: Tensor) -> Tensor:
     offset = int(tensor.storage_offset()) % _ALIGNMENT
     extent = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     copy = tensor.new_empty(offset + extent).as_strided(tensor.shape, tensor.stride(), offset)
-    # An expanded axis has one element in memory.
-    once = tuple(slice(None if stride else 1) for stride in tensor.stride())
-    copy[once] = tensor.detach()[once]
+    _stored(copy).copy_(_stored(tensor.detach()))
     return copy
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    """An expanded axis has one element in memory."""
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
 def _seconds(run: Callable[[], None], device: torch.device) -> float:

@@ -13,7 +13,7 @@ from .evaluations import Scorer
 from .recorder import Recorder
 
 _REVIEW_SECONDS = 0.5  # between looks at the stats, each of which waits for the device
-_LONGEST_STRETCH = 256  # steps that ranks launch without hearing from each other
+_LONGEST_STRETCH = 100  # steps that ranks launch without hearing from each other: too few to fill a launch queue
 
 
 class Schedule(NamedTuple):

@@ -12,18 +12,19 @@ from .checkpoint import Checkpoint, misfit, read_settings
 
 
 def with_its_own_defaults(config: Config, out: str | PathLike[str] | None) -> Config:
-    """A run that began under earlier defaults keeps them, wherever `config` has today's in their place."""
+    """A run that began under earlier defaults keeps them, for the settings that `config` leaves alone."""
     if out is None or (found := read_settings(Path(out).expanduser() / CHECKPOINT)) is None:
         return config
-    (saved, edition), today = found, Config()
+    saved, edition = found
     kept = {
         name: former
         for name, former in FORMER_DEFAULTS.get(edition, {}).items()
-        if getattr(saved, name) == former and getattr(config, name) == getattr(today, name)
+        if getattr(saved, name) == former and config.is_default(name)
     }
-    if kept:
-        settings = ", ".join(f"{name}={value!r}" for name, value in kept.items())
-        warnings.warn(f"{out} began under earlier defaults, and keeps them: {settings}", stacklevel=3)
+    if not kept:
+        return config
+    settings = ", ".join(f"{name}={value!r}" for name, value in kept.items())
+    warnings.warn(f"{out} began under earlier defaults, and keeps them: {settings}", stacklevel=3)
     return replace(config, **kept)
 
 

@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 import subprocess
 import sys
@@ -39,7 +40,11 @@ def test_engines_can_be_built_and_dropped():
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 def test_compute_sanitizer_finds_nothing():
-    program = "from tests.support.common import small_trainer; small_trainer(backend='triton').fit(3)"
+    program = (
+        "from tests.kernels.production import engine_on_kernels; from tests.support import backends, common\n"
+        "with backends.uncaptured(): engine_on_kernels(common.small_architecture(width=80), device='cuda').step()"
+    )
+    separate = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # the allocator's pool would hide an overrun
     command = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", sys.executable, "-c", program]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=ROOT, env=separate, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:]

@@ -20,8 +20,8 @@ from tests.support.common import small_architecture
 KERNELS = Ops(**{name: load_kernel(name) for name in OPS})
 
 
-def engine_on_kernels(architecture, dtype=torch.bfloat16):
-    feed = Resident(images_for(architecture, 1), architecture.config, KERNELS)
+def engine_on_kernels(architecture, dtype=torch.bfloat16, device="cpu"):
+    feed = Resident(images_for(architecture, 1).to(device), architecture.config, KERNELS)
     return Engine(architecture, feed, initial_state(architecture), dtype, KERNELS)
 
 

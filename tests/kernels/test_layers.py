@@ -28,7 +28,7 @@ LAYERS = [name for name in OPS if name not in ("gather", "uniform", "dropout_mas
 def check(name, *args):
     half = any(getattr(leaf, "dtype", None) == HALF for leaf in torch.utils._pytree.tree_leaves(args))
     error = Trial(getattr(Ops(), name), args).error_of(load_kernel(name), twice=DEVICE.type == "cuda")
-    assert error <= (2 * torch.finfo(HALF).eps if half else 2e-5), name
+    assert error <= (torch.finfo(HALF).eps if half else 2e-5), name
 
 
 def check_a_step(architecture, dtype):

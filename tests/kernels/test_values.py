@@ -60,7 +60,9 @@ def test_gather(key, step, total, ranks, pixels, channels_last):
     data = noise_images(total, 3, 20) if pixels else torch.randn(total, 3, 2, 2, generator=seeded())
     data = data.contiguous(memory_format=torch.channels_last) if channels_last else data
     got = load_kernel("gather")(key, torch.tensor(step, device=DEVICE), data.to(DEVICE), 3, ranks)
-    assert torch.equal(got.cpu(), TWINS.gather(key, torch.tensor(step), data, 3, ranks))
+    for device in {DEVICE.type, "cpu"}:
+        wanted = TWINS.gather(key, torch.tensor(step, device=device), data.to(device), 3, ranks)
+        assert torch.equal(got.cpu(), wanted.cpu())
 
 
 @pytest.mark.parametrize(

@@ -132,10 +132,12 @@ def saves_and_resumes(folder):
     mine = folder / ("run" if ranks().rank == 0 else "elsewhere")  # as on a machine with a disk of its own
     labels = torch.arange(37) % 2
     data = torch.utils.data.TensorDataset(noise_images() // 2 + 127 * labels.byte().view(-1, 1, 1, 1), labels)
-    trainer_in(mine, data).fit(3, keep_every=2, evaluate_every=2)
+    trainer_in(mine, data).fit(3, **({"keep_every": 2, "evaluate_every": 2} if ranks().rank == 0 else {}))
     resumed = trainer_in(mine, data)
     assert resumed.steps == 3
-    resumed.fit(5).save()
+    resumed.fit(4).step()
+    if ranks().rank == 0:
+        resumed.save()
     assert_equal_states(
         *(without_running_statistics(state_of(each)) for each in (resumed, trainer_in(None, data).fit(5)))
     )
@@ -163,6 +165,10 @@ def refuses_together(folder):
         trainer_in(folder / "taken", lr=0.5)
     with pytest.raises(RunError, match="diverged"):
         trainer_in(folder / "wild", lr=1e30).fit(20)
+    with pytest.raises(SettingError, match="same steps"):
+        trainer_in().fit(1 + rank)
+    with pytest.raises(SettingError, match="one shared folder"):
+        sweep(None, ["gan"], folder / f"disk-{rank}", steps=1)
     with pytest.raises(SettingError, match="one process"):
         Trainer(backend="reference")
     own = Trainer(noise_images(), Config(**SMALL, seed=rank), progress=False, data_parallel=False).fit(1 + rank)
