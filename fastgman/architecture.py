@@ -1,6 +1,6 @@
 """The layer tables, from which both the plain modules and the engine are built."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 from typing import NamedTuple
@@ -8,6 +8,8 @@ from typing import NamedTuple
 from torch import nn
 
 from .config import Config
+from .objectives import OBJECTIVES
+from .penalties import PENALTIES
 
 BASE_SIDE = 4  # of the generator's first feature map
 LEAST_CHANNELS = 4
@@ -56,6 +58,15 @@ class Architecture:
     pixels: bool = True  # whether the data are uint8, which the networks see as [-1, 1]
     generator: nn.Module | None = None
     discriminators: nn.ModuleList | None = None
+
+    def __post_init__(self) -> None:
+        if self.config.penalty == "auto":  # users' modules may have no second derivative
+            suits = self.discriminators is None and OBJECTIVES[self.config.objective].is_log_loss
+            object.__setattr__(self, "config", replace(self.config, penalty="r1" if suits else None))
+
+    @property
+    def penalised_blocks(self) -> range:
+        return PENALTIES[self.config.penalty].blocks if self.config.penalty else range(0)
 
     @property
     def channels(self) -> int:

@@ -19,7 +19,9 @@ EPSILON = number(below=0.5)
 _FRACTION = number(below=1)
 # A checkpoint notes which edition of the defaults its run began under. Here is all in which each earlier
 # edition differs from today's.
-FORMER_DEFAULTS: dict[int, dict[str, Any]] = {}
+FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
+    1: {"penalty": None, "lr": 1e-3, "discriminator_lr": None, "betas": (0.0, 0.99)},
+}
 DEFAULTS_EDITION = len(FORMER_DEFAULTS) + 1
 
 
@@ -50,7 +52,11 @@ class Config:
     )
     lam: float | str = _setting("learned", number() | one_of("learned"), "λ of the soft mean: 0 is the plain mean")
     lam_reward: float = _setting(0.001, number(), "With a learned λ the generator minimises F - lam_reward·λ")
-    penalty: str | None = _setting(None, one_of(*PENALTIES) | OFF, "A penalty on the discriminators' input gradients")
+    penalty: str | None = _setting(
+        "auto",
+        one_of("auto", *PENALTIES) | OFF,
+        "A penalty on the discriminators' input gradients; auto is r1 for the built-in ones on the log-loss, else none",
+    )
     penalty_weight: float | str = _setting(
         "auto", number() | one_of("auto"), "auto is 10 for gp and 0.1 for the others"
     )
@@ -61,9 +67,13 @@ class Config:
         "Whether the generator meets the discriminators before or after their update",
     )
     critic_steps: int = _setting(1, integer(1), "Updates of the discriminators in a step, each on a new batch")
-    lr: float = _setting(1e-3, number(zero=False), "Adam's rate")
-    discriminator_lr: float | None = _setting(None, number(zero=False) | OFF, "The discriminators' rate; None means lr")
-    betas: tuple[float, float] = _setting((0.0, 0.99), pair(_FRACTION), "Adam's decay rates")
+    lr: float = _setting(3e-3, number(zero=False), "Adam's rate")
+    discriminator_lr: float | str | None = _setting(
+        "auto",
+        number(zero=False) | one_of("auto") | OFF,
+        "The discriminators' rate; auto is a third of lr, and None is lr",
+    )
+    betas: tuple[float, float] = _setting((0.0, 0.9), pair(_FRACTION), "Adam's decay rates")
     ema: float | None = _setting(
         0.05, number(zero=False) | OFF, "Half-life of the averaged generator, as a share of the steps so far"
     )
@@ -132,8 +142,4 @@ class Config:
 
     @property
     def critic_lr(self) -> float:
-        return self.discriminator_lr or self.lr
-
-    @property
-    def penalised_blocks(self) -> range:
-        return PENALTIES[self.penalty].blocks if self.penalty else range(0)
+        return self.lr / 3 if self.discriminator_lr == "auto" else float(self.discriminator_lr or self.lr)

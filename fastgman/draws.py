@@ -38,6 +38,7 @@ class Draws:
     def __init__(self, architecture: Architecture, feed: Feed, ops: Ops, rank: int = 0) -> None:
         self._config, self._feed, self._ops, self._rank = architecture.config, feed, ops, rank
         self._families, self._drops = architecture.families, any(architecture.dropout_rates)
+        self._penalised = architecture.penalised_blocks
         self._levels = [drop_levels(architecture.dropout_rates[family.rows], feed.device) for family in self._families]
         self._mask_keys = {
             purpose: [
@@ -58,7 +59,7 @@ class Draws:
 
     def critic_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:
         """From reals [M, ...] and fakes [batches, B, ...], for a critics' update, which the generator's may share."""
-        blocks, penalised = [real.to(fake.dtype).reshape(fake.shape), fake], self._config.penalised_blocks
+        blocks, penalised = [real.to(fake.dtype).reshape(fake.shape), fake], self._penalised
         if MIXED in penalised:
             shares = self._uniform("mix", update, (*fake.shape[:2], *(1,) * (fake.dim() - 2))).add_(1).div_(2)
             blocks.append(torch.lerp(fake.detach(), blocks[0], 1 - shares.to(fake.dtype)))  # in the fakes' layout

@@ -4,7 +4,12 @@ from typing import Any
 
 from .rules import check_names
 
-_WASSERSTEIN: dict[str, Any] = {"objective": "wasserstein", "update": "alternating", "critic_steps": 5}
+_WASSERSTEIN: dict[str, Any] = {
+    "objective": "wasserstein",
+    "update": "alternating",
+    "critic_steps": 5,
+    "discriminator_lr": None,
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Spells out the whole recipe, so that tuning the defaults never moves it.

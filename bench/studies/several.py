@@ -31,11 +31,11 @@ def configs() -> dict[int, dict[str, Config]]:
 def main(argv: list[str] | None = None) -> None:
     parser = parser_for("several", __doc__)
     parser.add_argument("--mnist", default="mnist", help="a copy of MNIST with its labels (default: download it)")
-    parser.add_argument("--seconds", type=float, help="of training for each run (default: 100, or 30 on a GPU)")
+    parser.add_argument("--seconds", type=float, help="of training for each run (default: 90, or 30 on a GPU)")
     parser.add_argument("--seeds", type=int, help="default: 2, or 10 at full size")
     parser.add_argument("--samples", type=int, default=SAMPLES, help="to count the modes in (default: %(default)s)")
     args = parser.parse_args(argv)
-    seconds, seeds = args.seconds or (30 if args.full else 100), range(args.seeds or (10 if args.full else 2))
+    seconds, seeds = args.seconds or (30 if args.full else 90), range(args.seeds or (10 if args.full else 2))
     digits, plans = load_images(args.mnist), configs()
     counter, images = ModeCounter(digits, load_labels(args.mnist), args.samples), stacked(digits)
 

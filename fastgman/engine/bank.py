@@ -25,7 +25,7 @@ class Bank:
     def __init__(self, architecture: Architecture, flat: FlatWeights, ops: Ops) -> None:
         self._config = config = architecture.config
         self._ops = ops
-        blocks, size = max(FAKE + 1, config.penalised_blocks.stop), config.batch_size
+        blocks, size = max(FAKE + 1, architecture.penalised_blocks.stop), config.batch_size
 
         def stack(family: Family) -> Stack:
             slots = {
