@@ -26,13 +26,7 @@ EAGER = Flavour("loop", bf16=False, channels_last=False, compiled=False, tuned=F
 
 # The fastest flavours on each kind of device, from `--rivals all`. Those for CUDA are a guess until a GPU has run it.
 _RIVALS = {
-    "cpu": (
-        "vmap-bf16-nchw",
-        "grouped-bf16-nhwc",
-        "grouped-bf16-nhwc-compiled",
-        "loop-bf16-nhwc",
-        "loop-bf16-nhwc-compiled",
-    ),
+    "cpu": ("vmap-bf16-nchw", "grouped-bf16-nhwc", "grouped-bf16-nhwc-compiled", "loop-bf16-nhwc"),
     "cuda": ("grouped-bf16-nhwc", "grouped-bf16-nhwc-compiled", "loop-bf16-nhwc-compiled"),
 }
 

@@ -103,9 +103,12 @@ def _nadir(losses: Tensor) -> Tensor:
     return NADIR_SLACK * losses.detach().amax() + NADIR_MARGIN
 
 
+def penalty_weight_of(config: Config) -> float:
+    assert config.penalty
+    return PENALTIES[config.penalty].usual_weight if config.penalty_weight == "auto" else float(config.penalty_weight)
+
+
 def penalties_of(config: Config, squares: Tensor) -> Tensor:
     """Squared norms of ∂logit/∂image on the penalised blocks [N, S, B] -> [N], weight included."""
     assert config.penalty
-    penalty = PENALTIES[config.penalty]
-    weight = penalty.usual_weight if config.penalty_weight == "auto" else float(config.penalty_weight)
-    return weight * penalty.cost(squares).mean(-1).sum(-1)
+    return penalty_weight_of(config) * PENALTIES[config.penalty].cost(squares).mean(-1).sum(-1)

@@ -54,6 +54,7 @@ class DiscriminatorBank(torch.nn.Module):
         return [copies[place] for place in self._places]
 
     def forward(self, images: Tensor) -> Tensor:
+        """[B, C, S, S] or [N, B, C, S, S] -> logits [N, B]."""
         count = len(self._places)
         if images.shape[-3:] != self.image_shape or images.shape[:-4] not in ((), (count,)) or images.dim() < 4:
             wanted = ", ".join(map(str, self.image_shape))

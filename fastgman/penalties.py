@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 # A discriminator's images come in blocks of B, in this order. Mixed ones lie between a real image and a fake one.
 REAL, FAKE, MIXED = range(3)
+LEAST_SQUARE = 1e-30
 
 
 class Penalty(NamedTuple):
@@ -20,7 +21,7 @@ class Penalty(NamedTuple):
 
 def _distance_from_one(square: Tensor) -> Tensor:
     """(norm - 1)². The floor gives the root a finite gradient where the critic is flat."""
-    return (square.clamp_min(1e-30).sqrt() - 1).square()
+    return (square.clamp_min(LEAST_SQUARE).sqrt() - 1).square()
 
 
 PENALTIES = {

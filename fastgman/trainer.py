@@ -107,6 +107,7 @@ class Trainer:
 
     @property
     def config(self) -> Config:
+        """The settings in force, with `penalty="auto"` and the number of own discriminators filled in."""
         return self._architecture.config
 
     @property

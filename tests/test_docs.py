@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+import fastgman
 from fastgman import Config, Trainer
 from fastgman.presets import PRESETS
 from tests.support.common import ROOT
@@ -31,3 +32,11 @@ def test_the_settings_page_has_every_setting_with_its_default_and_every_preset()
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_every_public_name_has_a_docstring():
+    public = [getattr(fastgman, name) for name in fastgman.__all__ if name != "__version__"]
+    public += [getattr(module, name) for module in (fastgman.functional, fastgman.nn) for name in module.__all__]
+    classes = (Trainer, fastgman.Run, fastgman.Evaluator, fastgman.nn.DiscriminatorBank)
+    public += [member for each in classes for name, member in vars(each).items() if not name.startswith("_")]
+    assert [each for each in public if not each.__doc__] == []

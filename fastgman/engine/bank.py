@@ -7,8 +7,6 @@ from torch import Tensor
 
 from ..architecture import Architecture, Family
 from ..draws import Pass
-from ..formulas import widen
-from ..game import penalties_of
 from ..ops import Ops
 from ..ops.gates import Gate
 from ..ops.generator_layers import Verdicts
@@ -70,9 +68,8 @@ class Bank:
     def _weight_gradients(self, s: Tensor, penalties_out: Tensor) -> None:
         u, blocks = None, slice(self._penalised.start, self._penalised.stop)
         if self._penalised:
-            gradients = widen(self._image_gradients[:, blocks]).detach().requires_grad_()
-            penalties = penalties_of(self._config, gradients.square().sum((2, 3)).sum(-1))
-            u = torch.autograd.grad(penalties.sum(), gradients)[0].to(self._images.dtype)
-            penalties_out.copy_(penalties.detach())
+            gradients = self._image_gradients[:, blocks]
+            u = gradients.new_empty(gradients.shape)
+            self._ops.penalty(self._config, gradients, u, penalties_out)
         for members, stack in self._stacks:
             stack.weight_gradients(s[members], None if u is None else u[members], blocks)

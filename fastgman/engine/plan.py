@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..config import Config
 from ..errors import RunError, SettingError
 from ..game import Game
 from ..ops import NoKernelError, Ops
@@ -130,6 +131,8 @@ def _layout(arg: Any) -> str:
         return f"({', '.join(map(_layout, arg))})"
     if isinstance(arg, Game):
         return f"{arg.config.objective} {arg.config.aggregate}{' learned' * arg.config.learns_lam}"
+    if isinstance(arg, Config):
+        return str(arg.penalty)
     if isinstance(arg, int | float):
         return str(arg) if isinstance(arg, int) and 0 <= arg < 2**31 else "·" if arg else "0"
     return str(arg)

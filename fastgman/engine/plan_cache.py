@@ -30,7 +30,7 @@ def setting_of(device: torch.device) -> str:
     versions = [installed_versions().get(package) for package in ("torch", "triton")]
     digest = sha256(json.dumps([device_name(device), torch.backends.cudnn.version(), versions]).encode())
     package = Path(__file__).parents[1]
-    for pattern in ("ops/*.py", "kernels/*.py", "engine/trials.py", "game.py", "formulas.py", "objectives.py"):
+    for pattern in ("ops/*.py", "kernels/*.py", "engine/trials.py", "game.py", "formulas.py"):
         for source in sorted(package.glob(pattern)):
             digest.update(source.read_bytes())
     return digest.hexdigest()[:16]

@@ -30,6 +30,7 @@ class Ops:
     read_out: Callable[..., None] = bank_ends.read_out
     head: Callable[..., None] = losses.head
     conv_transpose: Callable[..., None] = convolutions.conv_transpose
+    penalty: Callable[..., None] = losses.penalty
     weight_gradient: Callable[..., None] = convolutions.weight_gradient
     read_out_gradient: Callable[..., None] = bank_ends.read_out_gradient
     tanh_backward: Callable[..., None] = generator_layers.tanh_backward

@@ -1,11 +1,13 @@
-"""The head of the step: from the logits to each player's derivatives by them."""
+"""The players' losses: from the logits and their gradients to the derivatives by them."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..game import Game, Stats
+from ..config import Config
+from ..formulas import widen
+from ..game import Game, Stats, penalties_of
 
 
 class GeneratorsSide(NamedTuple):
@@ -33,3 +35,11 @@ def head(game: Game, real: Tensor, fake: Tensor, s: Tensor | None, side: Generat
         side.g.copy_(g.detach())
         side.lam_gradient.copy_(lam_gradient.detach())
         side.stats.copy_(game.stats(values, parts, g, side.samples, Stats.unpacked(side.stats).penalties).packed())
+
+
+def penalty(config: Config, gradients: Tensor, u: Tensor, out: Tensor) -> None:
+    """From a map of ∂logit/∂image, write each discriminator's penalty [N] and its derivative u by that map."""
+    gradients = widen(gradients).detach().requires_grad_()
+    penalties = penalties_of(config, gradients.square().sum((2, 3)).sum(-1))
+    u.copy_(torch.autograd.grad(penalties.sum(), gradients)[0].detach())
+    out.copy_(penalties.detach())

@@ -36,10 +36,12 @@ class Run:
 
     @property
     def config(self) -> Config:
+        """The run's settings."""
         return self.architecture.config
 
     @property
     def steps(self) -> int:
+        """How many steps it had taken."""
         return int(self.state[STEP])
 
     def generator(self, ema: bool = True) -> nn.Module:

@@ -27,6 +27,8 @@ def engine_on_kernels(architecture, dtype=torch.bfloat16, device="cpu"):
 
 def launch_mnist():
     engine_on_kernels(WORKLOADS["mnist"]).step()
+    gradients = torch.zeros(5, 1, 32, 32, 20, 1, dtype=torch.bfloat16)
+    KERNELS.penalty(WORKLOADS["default"].config, gradients, gradients, torch.zeros(5))
     _launch_public_ops(1)
 
 

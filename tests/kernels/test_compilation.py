@@ -44,7 +44,7 @@ def test_the_mnist_step_is_at_most_36_launches(count):
         with recording:
             engine.step()
     assert [str(function) for function, *_ in recording.calls if "empty" not in str(function)] == []
-    assert len(OPS) <= len(launches) <= 36
+    assert len(OPS) < len(launches) <= 36
 
 
 @pytest.mark.parametrize(

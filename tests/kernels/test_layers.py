@@ -42,7 +42,7 @@ def check_a_step(architecture, dtype):
     ops = Ops(**{name: partial(checked, name) for name in LAYERS})
     with own_modes(DEVICE), uncaptured():
         Engine(architecture, feed_of(architecture, DEVICE), initial_state(architecture), dtype, ops).step()
-    assert seen == set(LAYERS)
+    assert seen == set(LAYERS) - (set() if architecture.config.penalty else {"penalty"})
 
 
 def architecture_of(shape, **settings):
