@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 
 from fastgman import Config, SettingError
 from fastgman.architecture import Architecture
@@ -101,3 +102,13 @@ def test_halved_widths_round_up_and_stop_at_four():
     assert [layer.coarse_channels for layer in layers] == [4, 5, 10, 20, 40, 80]
     assert Architecture(Config(width=80, diverse=True), (3, 32, 32)).discriminator_layers(3)[0].coarse_channels == 5
     assert Architecture(Config(width=144, diverse=True), (3, 64, 64)).discriminator_layers(3)[0].coarse_channels == 5
+
+
+def test_what_auto_means():
+    def penalty(discriminators=None, **settings):
+        return Architecture(Config(**settings), (1, 32, 32), discriminators=discriminators).config.penalty
+
+    own = torch.nn.ModuleList([torch.nn.Identity()])
+    assert [penalty(), penalty(objective="hinge"), penalty(own), penalty(own, penalty="r1")] == ["r1", None, None, "r1"]
+    assert [Config(lr=0.75, discriminator_lr=rate).critic_lr for rate in ("auto", None, 0.5)] == [0.25, 0.75, 0.5]
+    assert [Config.preset(name).critic_lr for name in ("paper", "wgan", "wgan-gp")] == [2e-4, 5e-5, 1e-4]

@@ -72,7 +72,7 @@ def test_no_discriminators_gradient_depends_on_anothers_weights(backend, split_b
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_step_worked_by_hand(backend):
     """With zero weights each logit is its head's bias. At ε = 0, biases of 0 and log 3 give D = 1/2 and 3/4."""
-    architecture = small_architecture(discriminators=2, epsilon=0, betas=(0.5, 0.9), lr=0.01)
+    architecture = small_architecture(discriminators=2, epsilon=0, betas=(0.5, 0.9), lr=0.01, discriminator_lr=None)
     start = {
         name: tensor * 0 if name.startswith("discriminators") else tensor
         for name, tensor in initial_state(architecture).items()

@@ -128,7 +128,7 @@ def test_the_command_ends_with_a_self_contained_report(tmp_path, capsys):
     )
     assert "report.html" in capsys.readouterr().out
     config = fastgman.load(tmp_path / "gman-1,discriminators=2,dropout=0.1_0.2" / "seed-0").config
-    assert config == Config(width=16, batch_size=1, discriminators=2, lam=1, dropout=(0.1, 0.2))
+    assert config == Config(width=16, batch_size=1, discriminators=2, lam=1, dropout=(0.1, 0.2), penalty="r1")
     page = Page(tmp_path / "report.html")
     assert [source[:22] for source in page.sources] == ["data:image/png;base64,"] * (5 + 2)
     for caption in ("loss F", "Steady state", "λ over time", "Quality against step", "Quality against seconds"):
