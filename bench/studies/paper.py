@@ -31,7 +31,13 @@ def experiment(args: Namespace, images: int | None, folder: Path, figures: str) 
     scored = args.metric != "auto" or load_labels(data) is not None
     evaluator = Evaluator(data, args.metric, count=SCORED) if scored else None
     seeds, configs = range(args.seeds or (5 if args.full else 1)), variants(args.full, images, args.width or width)
-    rows, result = trained(data, configs, folder, steps, seeds, evaluator, scorings=6)
+    # A booster's discriminators each see all the images, which takes several times as long.
+    boosters = {} if args.full else {name: config for name, config in configs.items() if config.boosts}
+    rows, result = trained(
+        data, {n: c for n, c in configs.items() if n not in boosters}, folder, steps, seeds, evaluator, scorings=6
+    )
+    if boosters:
+        rows += trained(data, boosters, folder / "boosters", steps // 2, seeds, evaluator, scorings=3)[0]
 
     runs = {name: [load(path) for path in paths] for name, paths in result.runs.items() if paths}
     _, lams, steady = training_lines(result.runs, runs)
