@@ -10,7 +10,7 @@ from ..config import MEANS
 from ..game import NADIR_MARGIN, NADIR_SLACK, Game
 from ..ops import NoKernelError
 from ..ops.losses import GeneratorsSide
-from .launching import dense, fitting, grouped, launch
+from .launching import dense, fitting, grouped, in_memory_order, launch
 from .log_loss import log_d, log_d_slope, squashing
 from .reductions import arrives_last, new_parts, tallies_for, total_of
 from .scalar_math import log_sigmoid, one_less_exp, sigmoid
@@ -170,7 +170,7 @@ def head(game: Game, real: Tensor, fake: Tensor, s: Tensor | None, side: Generat
     lam = float(config.lam) if config.aggregate in MEANS and not config.learns_lam else 0.0
     tensors, scratch, samples, parts = None, None, 0, 0
     if side is not None:  # a sum can take the samples in the order of their memory
-        ordered = side.samples.permute(sorted(range(side.samples.dim()), key=side.samples.stride, reverse=True))
+        ordered = in_memory_order(side.samples)
         tensors, samples = tuple(map(dense, side._replace(samples=ordered.contiguous()))), ordered.numel()
         parts = triton.cdiv(samples, _SAMPLES.value)
         scratch = new_parts(real, parts), tallies_for(side.stats)

@@ -5,9 +5,9 @@ import triton.language as tl
 from torch import Tensor
 
 from ..ops.gates import Gate
+from .by_image import tile_of_images
 from .gating import gate_arguments, gated
 from .launching import fitting, grouped, launch, of_group
-from .project_norm import places_in_map
 
 _ELEMENTS = 2048
 
@@ -21,11 +21,10 @@ def _kernel(
     group, images = tl.program_id(1), tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     products = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, FEATURES, COLUMNS):
-        features = (first + tl.arange(0, COLUMNS))[None, :]
-        offsets = places_in_map(images[:, None], features, BATCH, FEATURES, CHANNELS)
-        inside = (images < IMAGES)[:, None] & (features < FEATURES)
-        w = tl.load(of_group(weight, group) + features, features < FEATURES, 0.0).to(tl.float32)
-        products += w * tl.load(of_group(held, group) + offsets, inside, 0.0).to(tl.float32)
+        features = first + tl.arange(0, COLUMNS)
+        x, offsets, inside = tile_of_images(of_group(held, group), images, features, IMAGES, FEATURES, BATCH, CHANNELS)
+        w = tl.load(of_group(weight, group) + features[None, :], (features < FEATURES)[None, :], 0.0).to(tl.float32)
+        products += w * x
         pulled = gated(tl.broadcast_to(w, [ROWS, COLUMNS]), group, offsets, inside, slope, held, keep, scale)
         tl.store(of_group(delta, group) + offsets, pulled, inside)
     tl.store(of_group(logits, group) + images, tl.sum(products, 1) + tl.load(of_group(bias, group)), images < IMAGES)

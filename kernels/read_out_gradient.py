@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .by_image import tile_of_images
 from .launching import grouped, launch, of_group
-from .project_norm import places_in_map
 
 _BLOCK = 64
 
@@ -19,9 +19,9 @@ def _kernel(
     products, sums = tl.zeros([BLOCK, BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
     for first in range(0, IMAGES, BLOCK):
         images = first + tl.arange(0, BLOCK)
-        offsets = places_in_map(images[:, None], features[None, :], BATCH, FEATURES, CHANNELS)
-        inside = (images < IMAGES)[:, None] & (features < FEATURES)[None, :]
-        x = tl.load(of_group(activations, group) + offsets, inside, 0.0).to(tl.float32)
+        x, _offsets, _inside = tile_of_images(
+            of_group(activations, group), images, features, IMAGES, FEATURES, BATCH, CHANNELS
+        )
         products += x * tl.load(of_group(scale, group) + images, images < IMAGES, 0.0)[:, None]
         sums += tl.load(of_group(s, group) + images, images < IMAGES, 0.0)
     tl.store(of_group(weight_out, group) + features, tl.sum(products, 0), features < FEATURES)
