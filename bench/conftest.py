@@ -9,7 +9,7 @@ from bench.contenders import OURS, ladder
 from bench.flavours import EAGER, flavours, rivals
 from bench.report import Measurements
 from bench.workloads import BY_COUNT, WORKLOADS
-from fastgman.devices import choose_device
+from fastgman.utils.devices import choose_device
 
 TURNS = 3  # contenders take turns, so that a machine whose speed drifts favours none of them
 _MEASUREMENTS = pytest.StashKey[Measurements]()

@@ -32,7 +32,7 @@ def _only(layers: list[str]) -> Iterator[None]:
     twins, convolutions = Ops(), ("conv", "conv_transpose", "weight_gradient")
     looped = {name: partial(getattr(twins, name), looped="grouping" not in layers) for name in convolutions}
     with (
-        mock.patch("fastgman.trainer.Ops", return_value=replace(twins, **looped)),
+        mock.patch("fastgman.training.trainer.Ops", return_value=replace(twins, **looped)),
         mock.patch.object(graph, "can_capture", return_value="graph" in layers),
     ):
         yield
@@ -45,11 +45,11 @@ def _built_for(workload: str) -> dict[str, Trainer | Stock]:
 
 
 def contender_for(workload: str, name: str, device: torch.device) -> Trainer | Stock:
-    built, architecture = _built_for(workload), EVERY_WORKLOAD[workload]
+    built, spec = _built_for(workload), EVERY_WORKLOAD[workload]
 
     def ours(backend: str) -> Trainer:
-        check_ours(architecture, backend, device)
-        return Trainer(images_for(architecture), architecture.config, backend=backend, progress=False)
+        check_ours(spec, backend, device)
+        return Trainer(images_for(spec), spec.config, backend=backend, progress=False)
 
     if name in built:
         return built[name]
@@ -58,6 +58,6 @@ def contender_for(workload: str, name: str, device: torch.device) -> Trainer | S
     if name in LADDER:
         with _only(name.split("+")):
             return built.setdefault(name, ours("torch"))
-    stock = rival(architecture, images_for(architecture), flavours(device)[name], device)
-    check_stock(stock, architecture)
+    stock = rival(spec, images_for(spec), flavours(device)[name], device)
+    check_stock(stock, spec)
     return built.setdefault(name, stock)

@@ -17,11 +17,11 @@ def joules_of(step: Callable[[], object], device: torch.device) -> float | None:
     count = max(round(_SECONDS / seconds_of(step, least=0.05)), 1)
     try:
         pynvml.nvmlInit()
-        card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(device).uuid}")
-        before = pynvml.nvmlDeviceGetTotalEnergyConsumption(card)
+        gpu = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(device).uuid}")
+        before = pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu)
         for _ in range(count):
             step()
         wait()
-        return (pynvml.nvmlDeviceGetTotalEnergyConsumption(card) - before) / 1e3 / count or None
+        return (pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu) - before) / 1e3 / count or None
     except pynvml.NVMLError:
         return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from fastgman.devices import has_bf16
+from fastgman.utils.devices import has_bf16
 
 
 class Flavour(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from fastgman import Trainer
-from fastgman.devices import choose_device
+from fastgman.utils.devices import choose_device
 
 from .flavours import flavours
 from .stock import rival
@@ -22,13 +22,9 @@ def resident_peak() -> int:
 
 
 def main(workload: str, contender: str) -> None:
-    architecture, device, imported = WORKLOADS[workload], choose_device(None), resident_peak()
-    images, flavour = images_for(architecture), flavours(device).get(contender)
-    runner = (
-        rival(architecture, images, flavour, device)
-        if flavour
-        else Trainer(images, architecture.config, progress=False)
-    )
+    spec, device, imported = WORKLOADS[workload], choose_device(None), resident_peak()
+    images, flavour = images_for(spec), flavours(device).get(contender)
+    runner = rival(spec, images, flavour, device) if flavour else Trainer(images, spec.config, progress=False)
     runner.step()
     wait()
     first_step = time.time()

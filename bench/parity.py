@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from fastgman import Trainer
-from fastgman.architecture import Architecture
-from fastgman.draws import Draws
-from fastgman.feeds import Resident
+from fastgman.data.batches import Draws
+from fastgman.data.feeds import Resident
+from fastgman.models.spec import RunSpec
+from fastgman.models.state import ADAM_MEAN, GENERATOR, RAW_LAM
 from fastgman.ops import Ops
-from fastgman.state import ADAM_MEAN, GENERATOR, RAW_LAM
 
 from .stock import Batch, Stock
 from .workloads import images_for
@@ -22,7 +22,7 @@ from .workloads import images_for
 EXACT, ROUNDED = 2e-3, 0.2
 
 
-def _batch(workload: Architecture, device: torch.device) -> Batch:
+def _batch(workload: RunSpec, device: torch.device) -> Batch:
     """Images and latents for all, and the places of the mixed images that fastgman draws for its first update."""
     count, source = workload.config.images_per_step, torch.Generator().manual_seed(1)
     images, latents = (
@@ -38,13 +38,13 @@ def _batch(workload: Architecture, device: torch.device) -> Batch:
     return (images / 127.5 - 1).to(device), latents.to(device), shares.to(device)
 
 
-def _players(generator: list[Tensor], discriminators: list[Tensor], raw_lam: Tensor) -> dict[str, Tensor]:
+def _networks(generator: list[Tensor], discriminators: list[Tensor], raw_lam: Tensor) -> dict[str, Tensor]:
     """Gradients as sorted vectors, which do not depend on how a contender lays its weights out."""
-    players = {"generator": [*generator, raw_lam], "discriminators": discriminators}
-    return {name: torch.cat([t.flatten().cpu() for t in tensors]).sort().values for name, tensors in players.items()}
+    networks = {"generator": [*generator, raw_lam], "discriminators": discriminators}
+    return {name: torch.cat([t.flatten().cpu() for t in tensors]).sort().values for name, tensors in networks.items()}
 
 
-def _our_gradients(workload: Architecture, backend: str, device: torch.device) -> dict[str, Tensor]:
+def _our_gradients(workload: RunSpec, backend: str, device: torch.device) -> dict[str, Tensor]:
     config = replace(workload.config, critic_steps=1)
     trainer = Trainer(images_for(workload), config, device=device, backend=backend, progress=False)
     trainer.step(*_batch(workload, device)[:2])
@@ -53,25 +53,25 @@ def _our_gradients(workload: Architecture, backend: str, device: torch.device) -
         [tensor for name, tensor in state.items() if name.startswith(ADAM_MEAN + player)]
         for player in (GENERATOR, "discriminators.")
     )
-    return _players(generator, discriminators, state[ADAM_MEAN + RAW_LAM])
+    return _networks(generator, discriminators, state[ADAM_MEAN + RAW_LAM])
 
 
 @lru_cache(maxsize=2)
-def _references(workload: Architecture, device: torch.device) -> dict[str, Tensor]:
+def _references(workload: RunSpec, device: torch.device) -> dict[str, Tensor]:
     return _our_gradients(workload, "reference", device)
 
 
-def _compare(got: dict[str, Tensor], workload: Architecture, device: torch.device, tolerance: float) -> None:
+def _compare(got: dict[str, Tensor], workload: RunSpec, device: torch.device, tolerance: float) -> None:
     for player, wanted in _references(workload, device).items():
         error = (got[player] - wanted).norm() / wanted.norm()
         assert error <= tolerance, f"the gradient of the {player} is {error:.2g} away from the reference's"
 
 
-def check_ours(workload: Architecture, backend: str, device: torch.device) -> None:
+def check_ours(workload: RunSpec, backend: str, device: torch.device) -> None:
     _compare(_our_gradients(workload, backend, device), workload, device, ROUNDED)
 
 
-def check_stock(stock: Stock, workload: Architecture) -> None:
+def check_stock(stock: Stock, workload: RunSpec) -> None:
     """Its first update, with nothing dropped, since it draws its own masks."""
     device = stock.data.device
     with _keeping_every_unit(stock.bank):
@@ -79,7 +79,7 @@ def check_stock(stock: Stock, workload: Architecture) -> None:
     gradients = [[weight.grad for weight in player.parameters()] for player in (stock.generator, stock.bank)]
     plain = replace(workload, config=replace(workload.config, dropout=None))
     tolerance = ROUNDED if stock.flavour.bf16 or device.type == "cuda" else EXACT
-    _compare(_players(*gradients, stock.raw_lam.grad), plain, device, tolerance)
+    _compare(_networks(*gradients, stock.raw_lam.grad), plain, device, tolerance)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 import torch
 
-from fastgman.version import installed_versions
+from fastgman.utils.version import installed_versions
 
 ROOT = Path(__file__).parents[1]
 _CODE = ("fastgman", "kernels", "bench", "tests")
@@ -38,11 +38,11 @@ def _card() -> dict[str, Any]:
         driver = pynvml.nvmlSystemGetDriverVersion()
     except pynvml.NVMLError:
         driver = None
-    card = torch.cuda.get_device_properties(torch.cuda.current_device())
+    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
     return {
-        "name": card.name,
-        "capability": f"{card.major}.{card.minor}",
-        "memory_bytes": card.total_memory,
+        "name": gpu.name,
+        "capability": f"{gpu.major}.{gpu.minor}",
+        "memory_bytes": gpu.total_memory,
         "driver": driver,
         "cuda": torch.version.cuda,
         "cudnn": torch.backends.cudnn.version(),

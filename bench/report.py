@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastgman.doctor import as_text
+from fastgman.cli.doctor import as_text
 from fastgman.evaluation.charts import Line, chart
-from fastgman.tables import aligned
+from fastgman.utils.tables import aligned
 
 from .contenders import LADDER, OURS
 from .flavours import EAGER

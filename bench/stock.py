@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from fastgman.architecture import Architecture
 from fastgman.engine.graph import capture
-from fastgman.game import INITIAL_RAW_LAM, penalties_of
-from fastgman.networks import Players
+from fastgman.method.game import INITIAL_RAW_LAM, penalties_of
+from fastgman.models.networks import Networks
+from fastgman.models.spec import RunSpec
 
 from .flavours import Flavour
 from .stock_banks import ByFamily, Grouped, Loop, Vmapped
@@ -22,13 +22,15 @@ Critics = Callable[[Tensor], Tensor]
 class Stock:
     """What the rivals share: networks with our first weights, optimisers, drawing batches, and capture."""
 
-    def __init__(self, workload: Architecture, data: Tensor, flavour: Flavour, device: torch.device) -> None:
+    def __init__(self, workload: RunSpec, data: Tensor, flavour: Flavour, device: torch.device) -> None:
         self.config, self.flavour, self.data = workload.config, flavour, data.to(device)
-        players = Players(workload)
+        networks = Networks(workload)
         stacked = {"grouped": Grouped, "vmap": Vmapped}.get(flavour.bank)
-        bank = ByFamily(stacked, players.discriminators, workload.families) if stacked else Loop(players.discriminators)
+        bank = (
+            ByFamily(stacked, networks.discriminators, workload.families) if stacked else Loop(networks.discriminators)
+        )
         layout = torch.channels_last if flavour.channels_last else torch.contiguous_format
-        self.generator, self.bank = (network.to(device, memory_format=layout) for network in (players.generator, bank))
+        self.generator, self.bank = (network.to(device, memory_format=layout) for network in (networks.generator, bank))
         self.raw_lam = torch.tensor(INITIAL_RAW_LAM, device=device, requires_grad=True)
         self._generator_weights, self._weights = list(self.generator.parameters()), dict(self.bank.named_parameters())
         self._average = [weight.detach().clone() for weight in self._generator_weights]
@@ -196,5 +198,5 @@ class WassersteinGp(Stock):
         return torch.func.grad(self._loss, argnums=(0, 1))(raw_lam, fake, real)
 
 
-def rival(workload: Architecture, data: Tensor, flavour: Flavour, device: torch.device) -> Stock:
+def rival(workload: RunSpec, data: Tensor, flavour: Flavour, device: torch.device) -> Stock:
     return (WassersteinGp if workload.config.penalty == "gp" else GmanStar)(workload, data, flavour, device)

@@ -16,16 +16,16 @@ import fastgman
 from bench.timing import seconds_of, wait
 from bench.workloads import images_for
 from fastgman import Config, Trainer
-from fastgman.architecture import Architecture
-from fastgman.devices import choose_device, has_bf16, own_modes
 from fastgman.functional import soft_mean, squashed_log_loss
-from fastgman.networks import Players
-from fastgman.runs.fitting import Schedule
+from fastgman.models.networks import Networks
+from fastgman.models.spec import RunSpec
+from fastgman.training.fitting import Schedule
+from fastgman.utils.devices import choose_device, deterministic_mode, has_bf16
 
 DEVICE, TURNS = choose_device(None), 5
 SIZES = {
-    "small": Architecture(Config(discriminators=2, batch_size=12, width=48), (1, 16, 16)),
-    "large": Architecture(Config(discriminators=3, batch_size=18, width=192), (3, 64, 64)),
+    "small": RunSpec(Config(discriminators=2, batch_size=12, width=48), (1, 16, 16)),
+    "large": RunSpec(Config(discriminators=3, batch_size=18, width=192), (3, 64, 64)),
 }
 COUNTS = {"small": 64, "large": 2000}  # of images to read or to draw
 pytestmark = pytest.mark.parametrize("size", SIZES)
@@ -48,10 +48,10 @@ def time(benchmark, measurements, size):
 
 
 def trainer_for(size, out=None, backend="auto", own=(), **settings):
-    architecture, players = SIZES[size], Players(SIZES[size])
-    networks = {name: getattr(players, name) for name in own}
-    config = replace(architecture.config, **settings)
-    return Trainer(images_for(architecture, 200), config, out, backend=backend, progress=False, **networks)
+    spec, networks = SIZES[size], Networks(SIZES[size])
+    networks = {name: getattr(networks, name) for name in own}
+    config = replace(spec.config, **settings)
+    return Trainer(images_for(spec, 200), config, out, backend=backend, progress=False, **networks)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_fit_with_logging(time, size, tmp_path):
     """Stretches of one long fit, so that the time holds its pauses but no final save."""
     logged, bare = trainer_for(size, tmp_path), trainer_for(size)
     loop = logged.stepping(Schedule(10**9), [])
-    with own_modes(DEVICE):
+    with deterministic_mode(DEVICE):
         time("a step of fit", partial(next, loop), "a bare step", bare.step, least=1.0, turns=7)
     loop.close()
 
@@ -119,10 +119,10 @@ def test_the_public_ops(time, size):
 
 
 def test_the_bank_module(time, size):
-    architecture = SIZES[size]
-    bank = fastgman.nn.DiscriminatorBank(architecture.shape, architecture.config).to(DEVICE)
+    spec = SIZES[size]
+    bank = fastgman.nn.DiscriminatorBank(spec.shape, spec.config).to(DEVICE)
     members = nn.ModuleList(bank.to_modules()).to(memory_format=torch.channels_last)
-    images = torch.rand(architecture.config.batch_size, *architecture.shape, device=DEVICE, requires_grad=True)
+    images = torch.rand(spec.config.batch_size, *spec.shape, device=DEVICE, requires_grad=True)
 
     def both_passes(forward, network):
         with torch.autocast(DEVICE.type, torch.bfloat16, has_bf16(DEVICE)):
@@ -146,15 +146,13 @@ def test_reading_images(time, size, tmp_path):
 
 @pytest.mark.parametrize("command", ["--help", "train", "sample", "doctor"])
 def test_the_command_line(benchmark, measurements, size, command, tmp_path):
-    architecture, run = SIZES[size], tmp_path / "run"
-    np.save(tmp_path / "images.npy", images_for(architecture, COUNTS[size]))
-    settings = [
-        f"--{n.replace('_', '-')}={getattr(architecture.config, n)}" for n in ("discriminators", "batch_size", "width")
-    ]
+    spec, run = SIZES[size], tmp_path / "run"
+    np.save(tmp_path / "images.npy", images_for(spec, COUNTS[size]))
+    settings = [f"--{n.replace('_', '-')}={getattr(spec.config, n)}" for n in ("discriminators", "batch_size", "width")]
     arguments = {
         "train": [tmp_path / "images.npy", "--out", run, "--steps=1", *settings],
         "sample": [run, f"--count={COUNTS[size]}", "--out", tmp_path / "samples.npy"],
-        "doctor": [f"--channels={architecture.channels}", f"--image-size={architecture.side}", *settings],
+        "doctor": [f"--channels={spec.channels}", f"--image-size={spec.side}", *settings],
     }.get(command, [])
     if command == "sample":
         trainer_for(size, run).fit(1)

@@ -6,7 +6,7 @@ from bench.contenders import contender_for
 from bench.energy import joules_of
 from bench.timing import wait
 from bench.workloads import EVERY_WORKLOAD
-from fastgman.devices import choose_device
+from fastgman.utils.devices import choose_device
 
 DEVICE = choose_device(None)
 STEPS_IN_A_ROUND = 50 if DEVICE.type == "cuda" else 1  # enough that waiting for the GPU does not show

@@ -13,8 +13,8 @@ from bench.flavours import EAGER
 from bench.floor import floor_of
 from bench.provenance import ROOT
 from bench.workloads import WORKLOADS
-from fastgman.devices import choose_device
-from fastgman.doctor import examine
+from fastgman.cli.doctor import examine
+from fastgman.utils.devices import choose_device
 
 DEVICE = choose_device(None)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fastgman import Config
-from fastgman.architecture import Architecture
+from fastgman.models.spec import RunSpec
 
 
 def _paper(**settings: object) -> Config:
@@ -14,14 +14,14 @@ def _paper(**settings: object) -> Config:
 
 
 WORKLOADS = {
-    "mnist": Architecture(_paper(), (1, 32, 32)),
-    "mnist-plain": Architecture(_paper(dropout=None), (1, 32, 32)),
-    "mnist-diverse": Architecture(_paper(diverse=True), (1, 32, 32)),
-    "default": Architecture(Config(), (1, 32, 32)),
-    "cifar": Architecture(_paper(width=256), (3, 32, 32)),
-    "large": Architecture(_paper(width=512, batch_size=64, dropout=None), (3, 64, 64)),
-    "many": Architecture(_paper(discriminators=24, batch_size=16, width=32, dropout=None), (1, 32, 32)),
-    "wgan-gp": Architecture(Config.preset("wgan-gp", width=256, batch_size=64), (3, 32, 32)),
+    "mnist": RunSpec(_paper(), (1, 32, 32)),
+    "mnist-plain": RunSpec(_paper(dropout=None), (1, 32, 32)),
+    "mnist-diverse": RunSpec(_paper(diverse=True), (1, 32, 32)),
+    "default": RunSpec(Config(), (1, 32, 32)),
+    "cifar": RunSpec(_paper(width=256), (3, 32, 32)),
+    "large": RunSpec(_paper(width=512, batch_size=64, dropout=None), (3, 64, 64)),
+    "many": RunSpec(_paper(discriminators=24, batch_size=16, width=32, dropout=None), (1, 32, 32)),
+    "wgan-gp": RunSpec(Config.preset("wgan-gp", width=256, batch_size=64), (3, 32, 32)),
 }
 BY_COUNT = {
     f"N={count}": replace(WORKLOADS["many"], config=replace(WORKLOADS["many"].config, discriminators=count))
@@ -30,7 +30,7 @@ BY_COUNT = {
 EVERY_WORKLOAD = WORKLOADS | BY_COUNT
 
 
-def images_for(workload: Architecture, count: int = 2000) -> Tensor:
+def images_for(workload: RunSpec, count: int = 2000) -> Tensor:
     """uint8 [count, C, H, W] of noise. A step's time does not depend on what the images show."""
     shape = (count, workload.channels, workload.side, workload.side)
     return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .config import Config
+from .config.settings import Config
 from .errors import DataError, FastgmanError, RunError, SettingError
-from .version import __version__
+from .utils.version import __version__
 
 if TYPE_CHECKING:
     from . import functional, nn
@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from .evaluation.gmam import gmam
     from .evaluation.quality import Evaluator, evaluate
     from .evaluation.table import compare
-    from .game import Stats
+    from .method.game import Stats
     from .runs.loading import load
     from .runs.run import Run
-    from .sweeps import sweep
-    from .trainer import Trainer
+    from .training.sweeps import sweep
+    from .training.trainer import Trainer
 
 __all__ = [
     "Config",
@@ -44,14 +44,14 @@ __all__ = [
 _LAZY = {
     "Evaluator": ".evaluation.quality",
     "Run": ".runs.run",
-    "Stats": ".game",
-    "Trainer": ".trainer",
+    "Stats": ".method.game",
+    "Trainer": ".training.trainer",
     "compare": ".evaluation.table",
     "evaluate": ".evaluation.quality",
     "gmam": ".evaluation.gmam",
     "load": ".runs.loading",
     "load_images": ".data.images",
-    "sweep": ".sweeps",
+    "sweep": ".training.sweeps",
 }
 
 

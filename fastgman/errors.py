@@ -15,3 +15,14 @@ class DataError(FastgmanError, ValueError):
 
 class RunError(FastgmanError, RuntimeError):
     """A run cannot be opened, continued or saved."""
+
+
+class DivergenceError(RunError):
+    """A NaN or an infinity has appeared in a run."""
+
+    def __init__(self, what: str, step: int) -> None:
+        super().__init__(what, step)
+        self.step, self.advice = step, "Try a lower lr, or a penalty."
+
+    def __str__(self) -> str:
+        return f"training diverged at step {self.step:,}: NaN or infinity in {self.args[0]}. {self.advice}"

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import formulas
-from .config import EPSILON, MEANS
-from .engine.availability import obstacle_to_kernels
+from .config.rules import FLAG, number, one_of
+from .config.settings import EPSILON, MEANS
+from .engine.dispatch.availability import why_no_kernels
 from .errors import SettingError
-from .rules import FLAG, number, one_of
+from .method import formulas
 
 __all__ = ["soft_mean", "squashed_log_loss"]
 
@@ -65,8 +65,8 @@ def _is_transformed() -> bool:
 
 
 @torch.compiler.assume_constant_result
-def _has_kernels(card: int) -> bool:
-    return obstacle_to_kernels(torch.device("cuda", card)) is None
+def _has_kernels(gpu: int) -> bool:
+    return why_no_kernels(torch.device("cuda", gpu)) is None
 
 
 def _check_rows(name: str, tensor: Tensor) -> None:

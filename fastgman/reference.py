@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from .architecture import Architecture
-from .draws import Draws, Pass
-from .feeds import Feed
-from .game import Game
-from .judging import judge
-from .networks import Players, forward_with_masks
-from .ops import Ops
-from .state import (
+from .data.batches import Draws, Pass
+from .data.feeds import Feed
+from .method.autograd_pass import run_discriminators
+from .method.game import Game
+from .models.networks import Networks, forward_with_masks
+from .models.spec import RunSpec
+from .models.state import (
     ADAM_MEAN,
     ADAM_SQUARE,
     AVERAGE,
@@ -23,20 +22,21 @@ from .state import (
     tensors_of,
     weights_of,
 )
+from .ops import Ops
 
 
 class Reference:
-    def __init__(self, architecture: Architecture, feed: Feed, state: State, dtype: torch.dtype) -> None:
-        self._architecture, config = architecture, architecture.config
-        self._config, self._draws = config, Draws(architecture, feed, Ops())
-        self._players = Players(architecture).to(feed.device, dtype)
+    def __init__(self, spec: RunSpec, feed: Feed, state: State, dtype: torch.dtype) -> None:
+        self._spec, config = spec, spec.config
+        self._config, self._draws = config, Draws(spec, feed, Ops())
+        self._networks = Networks(spec).to(feed.device, dtype)
         self._raw_lam = torch.zeros((), dtype=dtype, device=feed.device, requires_grad=True)
         self._game = Game(config, self._raw_lam)
         self._steps_done = torch.tensor(0, device=feed.device)
-        self._weights = weights_of(self._players) | {RAW_LAM: self._raw_lam}
+        self._weights = weights_of(self._networks) | {RAW_LAM: self._raw_lam}
         self._average = {name: w.detach().clone() for name, w in self._weights.items() if AVERAGE + name in state}
-        self._generator_weights = [*weights_of(self._players.generator).values(), self._raw_lam]
-        self._critic_weights = list(weights_of(self._players.discriminators).values())
+        self._generator_weights = [*weights_of(self._networks.generator).values(), self._raw_lam]
+        self._critic_weights = list(weights_of(self._networks.discriminators).values())
         steps = int(state[STEP])
         self._generator_adam = self._adam(self._generator_weights, config.lr, steps)
         self._critic_adam = self._adam(self._critic_weights, config.critic_lr, steps * config.critic_steps)
@@ -48,7 +48,7 @@ class Reference:
             update = self._steps_done * config.critic_steps + turn
             x = draws.real(update) if real is None else real[turn]
             z = draws.latents(update) if latents is None else latents[turn]
-            fake = self._players.generator(z.to(self._raw_lam, copy=True)).unflatten(0, (config.batches, -1))
+            fake = self._networks.generator(z.to(self._raw_lam, copy=True)).unflatten(0, (config.batches, -1))
 
             # Each discriminator ascends its own V_i less its penalty.
             r, f, penalties = self._judge(draws.critic_pass(update, x, fake))
@@ -87,14 +87,14 @@ class Reference:
 
     def _judge(self, shown: Pass) -> tuple[Tensor, Tensor, Tensor]:
         def forward(index: int, block: int, images: Tensor) -> Tensor:
-            discriminator: nn.Module = self._players.discriminators[index]
-            if self._architecture.discriminators:
+            discriminator: nn.Module = self._networks.discriminators[index]
+            if self._spec.discriminators:
                 return discriminator(images)
             place, family = divmod(index, len(shown.masks))
             masks = [mask[place, block] for mask in shown.masks[family]]
             return forward_with_masks(discriminator, images, masks)
 
-        return judge(self._config, forward, shown.blocks, shown.penalised)
+        return run_discriminators(self._config, forward, shown.blocks, shown.penalised)
 
     def stats(self) -> Tensor:
         return self._stats
@@ -112,7 +112,7 @@ class Reference:
         return adam
 
     def _tensors(self) -> State:
-        tensors = tensors_of(self._players) | {RAW_LAM: self._raw_lam.detach(), STEP: self._steps_done}
+        tensors = tensors_of(self._networks) | {RAW_LAM: self._raw_lam.detach(), STEP: self._steps_done}
         moments = {**self._generator_adam.state, **self._critic_adam.state}
         for name, weight in self._weights.items():
             tensors[ADAM_MEAN + name] = moments[weight]["exp_avg"]

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..formulas import MAGNITUDE_FLOOR
+from ..method.formulas import MAGNITUDE_FLOOR
 from .launching import launch
 from .scalar_math import log1p
 

@@ -15,17 +15,17 @@ from bench.parity import check_stock
 from bench.provenance import code_hash
 from bench.stock import rival
 from bench.workloads import images_for
-from fastgman.presets import PRESETS
-from tests.support.common import ROOT, small_architecture
+from fastgman.config.presets import PRESETS
+from tests.support.common import ROOT, small_spec
 
 CPU = torch.device("cpu")
-WORKLOAD = small_architecture(discriminators=5, diverse=True, width=32, penalty=None)
+WORKLOAD = small_spec(discriminators=5, diverse=True, width=32, penalty=None)
 
 
 @pytest.mark.parametrize("name", [name for name, flavour in flavours(CPU).items() if not flavour.compiled])
 @pytest.mark.parametrize(
     "workload",
-    [WORKLOAD, small_architecture(penalty="r1", penalty_weight=9), small_architecture(**PRESETS["wgan-gp"])],
+    [WORKLOAD, small_spec(penalty="r1", penalty_weight=9), small_spec(**PRESETS["wgan-gp"])],
     ids=["gman", "r1", "wgan-gp"],
 )
 def test_a_rival_computes_the_references_gradients(name, workload):
@@ -39,7 +39,7 @@ def test_a_rival_computes_the_references_gradients(name, workload):
 
 
 def test_a_rival_that_does_something_else_is_refused():
-    other = small_architecture(discriminators=5, diverse=True, width=32, penalty=None, epsilon=0.05)
+    other = small_spec(discriminators=5, diverse=True, width=32, penalty=None, epsilon=0.05)
     with pytest.raises(AssertionError, match="away from the reference"):
         check_stock(rival(other, images_for(other), flavours(CPU)["eager"], CPU), WORKLOAD)
 

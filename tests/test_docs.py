@@ -5,7 +5,7 @@ import pytest
 
 import fastgman
 from fastgman import Config, Trainer
-from fastgman.presets import PRESETS
+from fastgman.config.presets import PRESETS
 from tests.support.common import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

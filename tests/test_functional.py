@@ -8,9 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastgman import SettingError, formulas, functional
-from fastgman.config import MEANS
+from fastgman import SettingError, functional
+from fastgman.config.settings import MEANS
 from fastgman.functional import soft_mean, squashed_log_loss
+from fastgman.method import formulas
 from tests.support import strategies
 from tests.support.common import DEVICE, assert_near, needs_triton, seeded
 from tests.support.oracles import check_log_loss, check_soft_mean

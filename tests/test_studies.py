@@ -9,8 +9,8 @@ import pytest
 from bench.studies import defaults, paper, recipes, several
 from bench.studies.stacked_mnist import ModeCounter, stacked
 from fastgman import Config, load_images
-from fastgman.architecture import Architecture
 from fastgman.data.labels import load_labels
+from fastgman.models.spec import RunSpec
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def results_of(study, tmp_path, *arguments):
 
 
 def test_the_defaults_are_the_recipe_that_the_study_confirmed():
-    ours, chosen = Architecture(Config(), (1, 32, 32)).config, replace(recipes.TRIAL, **defaults.CHOSEN)
+    ours, chosen = RunSpec(Config(), (1, 32, 32)).config, replace(recipes.TRIAL, **defaults.CHOSEN)
     assert replace(ours, discriminator_lr=ours.critic_lr) == chosen
 
 

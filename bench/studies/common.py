@@ -11,9 +11,9 @@ import torch
 
 from fastgman import Config, sweep
 from fastgman.data.images import Reading
-from fastgman.run_files import EVALUATIONS
 from fastgman.runs.evaluations import Scorer, read_evaluations
-from fastgman.sweeps import Sweep
+from fastgman.training.sweeps import Sweep
+from fastgman.utils.run_files import EVALUATIONS
 
 from ..provenance import ROOT, provenance
 from ..timing import seconds_of

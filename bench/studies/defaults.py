@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from fastgman import Config, Evaluator, Trainer
 from fastgman.data.images import Reading
-from fastgman.devices import choose_device
-from fastgman.tables import aligned
+from fastgman.utils.devices import choose_device
+from fastgman.utils.tables import aligned
 
 from .common import SCORED, Row, parser_for, remembered, step_seconds, trained, write_results
 from .recipes import TRIAL

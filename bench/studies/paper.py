@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fastgman import Config, Evaluator, compare, load
-from fastgman.config import METRICS
+from fastgman.config.settings import METRICS
 from fastgman.data.images import Reading
 from fastgman.data.labels import load_labels
 from fastgman.evaluation.charts import chart, training_lines

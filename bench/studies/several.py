@@ -5,7 +5,7 @@ from dataclasses import replace
 from fastgman import Config, Trainer, load_images
 from fastgman.data.images import Reading
 from fastgman.data.labels import load_labels
-from fastgman.tables import aligned
+from fastgman.utils.tables import aligned
 
 from .common import parser_for, remembered, step_seconds, trained, write_results
 from .stacked_mnist import ModeCounter, stacked

@@ -11,11 +11,11 @@ class TutorialDcgan:
     """Batch norm in both networks, Adam(2e-4, 0.5, 0.999), alternating updates, eager float32, and no averaging."""
 
     def __init__(self, images: Tensor, device: torch.device, seed: int = 0) -> None:
-        def up(coarse: int, fine: int, *geometry: int) -> list[nn.Module]:
-            return [nn.ConvTranspose2d(coarse, fine, 4, *geometry, bias=False), nn.BatchNorm2d(fine), nn.ReLU(True)]
+        def up(lo_res: int, hi_res: int, *geometry: int) -> list[nn.Module]:
+            return [nn.ConvTranspose2d(lo_res, hi_res, 4, *geometry, bias=False), nn.BatchNorm2d(hi_res), nn.ReLU(True)]
 
-        def down(fine: int, coarse: int) -> list[nn.Module]:
-            return [nn.Conv2d(fine, coarse, 4, 2, 1, bias=False), nn.BatchNorm2d(coarse), nn.LeakyReLU(0.2, True)]
+        def down(hi_res: int, lo_res: int) -> list[nn.Module]:
+            return [nn.Conv2d(hi_res, lo_res, 4, 2, 1, bias=False), nn.BatchNorm2d(lo_res), nn.LeakyReLU(0.2, True)]
 
         torch.manual_seed(seed)
         self._images, channels = images.to(device), images.shape[1]

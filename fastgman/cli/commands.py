@@ -8,9 +8,9 @@ from typing import Any
 
 import fastgman
 
-from ..config import TRAINING_COUNT
-from ..rules import OFF, integer
-from ..run_files import GRIDS, PICTURE
+from ..config.rules import OFF, integer
+from ..config.settings import TRAINING_COUNT
+from ..utils.run_files import GRIDS, PICTURE
 from .settings import config_of
 from .torchrun import joined
 
@@ -88,12 +88,12 @@ def compare(args: Namespace) -> None:
 def doctor(args: Namespace) -> None:
     """Show the device, the versions, and what runs each op of a step."""
     config = config_of(args)
-    from ..architecture import Architecture
-    from ..devices import choose_device
-    from ..doctor import as_text, examine
+    from ..models.spec import RunSpec
+    from ..utils.devices import choose_device
+    from .doctor import as_text, examine
 
     side = config.image_size or _USUAL_SIDE
-    report = examine(Architecture(config, (args.channels, side, side)), choose_device(args.device), args.afresh)
+    report = examine(RunSpec(config, (args.channels, side, side)), choose_device(args.device), args.afresh)
     print(json.dumps(report, indent=1) if args.json else as_text(report))
 
 

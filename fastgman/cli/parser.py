@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from ..config import BACKENDS, METRICS
-from ..version import __version__
+from ..config.settings import BACKENDS, METRICS
+from ..utils.version import __version__
 from . import commands
 from .settings import add_settings
 

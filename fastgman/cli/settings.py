@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
-from ..config import Config
-from ..presets import PRESETS, stacked
+from ..config.presets import PRESETS, stacked
+from ..config.settings import Config
 
 _WORDS = {"none": None, "true": True, "false": False}
 

@@ -15,7 +15,7 @@ def joined(device: str | None) -> Iterator[bool]:
     import torch
     from torch import distributed as dist
 
-    from ..group import Group
+    from ..distributed.group import Group
 
     on_gpus = torch.cuda.is_available() and device != "cpu"
     dist.init_process_group("nccl" if on_gpus else "gloo")

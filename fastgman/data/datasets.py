@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from torch.utils.data import IterableDataset
 
-from ..devices import CPU, seeded
 from ..errors import DataError
+from ..utils.devices import CPU, seeded
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from ..cache import cache_folder
 from ..errors import DataError
+from ..utils.cache import cache_folder
 
 # Each name's torchvision class, its arguments, and where it leaves the training files.
 NAMED: dict[str, tuple[str, dict[str, Any], str]] = {

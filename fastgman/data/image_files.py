@@ -10,7 +10,7 @@ from typing import BinaryIO
 from zipfile import ZipFile, ZipInfo
 
 from ..errors import DataError
-from ..run_files import CHECKPOINT, CURVES, GRIDS, PICTURE
+from ..utils.run_files import CHECKPOINT, CURVES, GRIDS, PICTURE
 from .limits import LARGEST_ZIPPED_IMAGE
 
 Opener = Callable[[], BinaryIO]

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..config import IMAGE_SIZES
-from ..rules import OFF, one_of
+from ..config.rules import OFF, one_of
+from ..config.settings import IMAGE_SIZES
 from .arrays import CHANNELS, as_bytes, channels_first, value_range
 from .items import ItemReader
 from .limits import check_fits_memory

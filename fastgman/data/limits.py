@@ -1,7 +1,7 @@
 """Sizes past which data are refused before anything is unpacked."""
 
 from ..errors import DataError
-from ..memory import host_bytes
+from ..utils.memory import host_bytes
 
 MOST_PIXELS = 80_000_000  # in one image
 LARGEST_ZIPPED_IMAGE = 2**29  # bytes, unpacked

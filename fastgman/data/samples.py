@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..config import IMAGE_SIZES
-from ..digests import digest_of
+from ..config.settings import IMAGE_SIZES
 from ..errors import DataError
+from ..utils.digests import digest_of
 from .arrays import CHANNELS, as_bytes, channels_first, value_range
 from .datasets import Items
 from .images import Reading

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..errors import DataError
-from ..run_files import CHECKPOINT
+from ..utils.run_files import CHECKPOINT
 from . import array_files, image_files
 from .datasets import Items, as_numpy, is_dataset
 from .downloads import NAMED, downloaded

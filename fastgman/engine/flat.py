@@ -6,8 +6,8 @@ from math import prod
 import torch
 from torch import Tensor
 
-from ..memory import host_bytes
-from ..state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State
+from ..models.state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State
+from ..utils.memory import host_bytes
 
 _ALIGNMENT = 64  # elements: every slot starts where vector loads can
 CHANNELS_LAST = (0, 2, 3, 1)

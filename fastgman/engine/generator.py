@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..architecture import BASE_SIDE, Architecture
+from ..models.spec import BASE_SIDE, RunSpec
+from ..models.state import GENERATOR, State
 from ..ops import Ops
 from ..ops.batch_norm import Norm, NormGradients
-from ..ops.generator_layers import Verdicts
+from ..ops.generator_layers import ImageGrads
 from ..ops.layout import as_images
-from ..state import GENERATOR, State
 from .flat import CHANNELS_LAST, FlatWeights, Slot
 
 
@@ -32,25 +32,25 @@ class _Block(NamedTuple):
 
 
 class Generator:
-    def __init__(self, architecture: Architecture, flat: FlatWeights, ops: Ops) -> None:
+    def __init__(self, spec: RunSpec, flat: FlatWeights, ops: Ops) -> None:
         def reserve(name: str, shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Slot:
             return flat.reserve([GENERATOR + name], shape, order)
 
-        config, layers = architecture.config, architecture.generator_layers
+        config, layers = spec.config, spec.generator_layers
         self._ops = ops
         self._project = reserve("project.weight", (config.width, BASE_SIDE, BASE_SIDE, config.latent_dim), (1, 2, 0, 3))
         self._blocks = [
             _Block(
-                reserve(f"norm{k}.weight", (coarse,)),
-                reserve(f"norm{k}.bias", (coarse,)),
-                reserve(f"conv{k}.weight", (coarse, fine, 4, 4), CHANNELS_LAST),
-                *(flat.zeros(2, coarse) for _ in range(2)),
-                *(flat.feature_map(1, config.batches, config.batch_size, side, coarse) for _ in range(3)),
+                reserve(f"norm{k}.weight", (lo_res,)),
+                reserve(f"norm{k}.bias", (lo_res,)),
+                reserve(f"conv{k}.weight", (lo_res, hi_res, 4, 4), CHANNELS_LAST),
+                *(flat.zeros(2, lo_res) for _ in range(2)),
+                *(flat.feature_map(1, config.batches, config.batch_size, side, lo_res) for _ in range(3)),
             )
-            for k, (fine, coarse, side) in enumerate(layers)
+            for k, (hi_res, lo_res, side) in enumerate(layers)
         ]
-        self._bias = reserve(f"conv{len(layers) - 1}.bias", (architecture.channels,))
-        self._delta = flat.feature_map(1, config.batches, config.batch_size, architecture.side, architecture.channels)
+        self._bias = reserve(f"conv{len(layers) - 1}.bias", (spec.channels,))
+        self._delta = flat.feature_map(1, config.batches, config.batch_size, spec.side, spec.channels)
         self._images = flat.zeros(*self._delta.shape)
 
     def buffers(self) -> State:
@@ -69,10 +69,10 @@ class Generator:
         ops.transpose_tanh(last.activations, last.conv.rounded, self._bias.weight[0], self._images)
         return as_images(self._images[0])
 
-    def backward(self, verdicts: Verdicts) -> None:
+    def backward(self, image_grads: ImageGrads) -> None:
         """Write the weights' gradients for the last images."""
         ops, delta = self._ops, self._delta
-        ops.tanh_backward(verdicts, self._images, delta, self._bias.gradient[0])
+        ops.tanh_backward(image_grads, self._images, delta, self._bias.gradient[0])
         for block in reversed(self._blocks):
             ops.weight_gradient(delta, block.activations, block.conv.gradient)
             gradients = NormGradients(block.gain.gradient[0], block.shift.gradient[0], block.delta)

@@ -9,7 +9,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from ..devices import seeded
+from ..utils.devices import seeded
 
 Replay = Callable[[], None]
 
@@ -53,9 +53,9 @@ def capture(step: Callable[[], None]) -> Replay:
 
 
 @cache
-def _side_stream(card: int) -> torch.cuda.Stream:
+def _side_stream(gpu: int) -> torch.cuda.Stream:
     """One for all captures: autograd ties a weight that a module keeps, as spectral norm does, to its first stream."""
-    return torch.cuda.Stream(card)
+    return torch.cuda.Stream(gpu)
 
 
 def _without_waiting(step: Callable[[], None]) -> None:
@@ -73,11 +73,13 @@ def _without_waiting(step: Callable[[], None]) -> None:
 class Graphs:
     """Runs a step whose inputs are optional: on CUDA as one graph for each choice of inputs, elsewhere directly."""
 
-    def __init__(self, device: torch.device, carried: list[Tensor], obstacle: Callable[[], str | None]) -> None:
+    def __init__(
+        self, device: torch.device, carried: list[Tensor], unsupported_reason: Callable[[], str | None]
+    ) -> None:
         """`carried` is every tensor that one step hands to the next. `obstacle` says why capturing would be wrong."""
         self._device, self._carried, self._captures = device, carried, can_capture(device)
         self._captured: dict[tuple[bool, ...], tuple[Replay, list[Tensor | None]]] = {}
-        if self._captures and (reason := obstacle()):
+        if self._captures and (reason := unsupported_reason()):
             self._give_up(reason)
 
     def run(self, step: Callable[..., None], *inputs: Tensor | None) -> None:

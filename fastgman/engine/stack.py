@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..architecture import Layer
+from ..models.spec import Layer
 from ..ops import Ops
-from ..ops.gates import Gate
+from ..ops.activations import Activation
 from ..ops.layout import per_image
 from .flat import CHANNELS_LAST, Slot
 
@@ -26,8 +26,8 @@ _ALL = slice(None)
 def stack_layout(layers: Sequence[Layer]) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
     """Each weight's name, its shape in torch.nn's order of elements, and the order in which those axes are stored."""
     layout: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {}
-    for k, (fine, coarse, _) in enumerate(layers):
-        layout |= {f"conv{k}.weight": ((coarse, fine, 4, 4), CHANNELS_LAST), f"conv{k}.bias": ((coarse,), (0,))}
+    for k, (hi_res, lo_res, _) in enumerate(layers):
+        layout |= {f"conv{k}.weight": ((lo_res, hi_res, 4, 4), CHANNELS_LAST), f"conv{k}.bias": ((lo_res,), (0,))}
     _, channels, side = layers[-1]
     return layout | {"head.weight": ((1, channels, side, side), CHANNELS_LAST), "head.bias": ((1,), (0,))}
 
@@ -39,7 +39,7 @@ class Stack:
         self,
         layers: Sequence[Layer],
         slots: dict[str, Slot],
-        gate: Gate,
+        gate: Activation,
         new_map: Callable[[int, int], Tensor],
         ops: Ops,
     ) -> None:
@@ -54,11 +54,13 @@ class Stack:
         blocks = slice(images.shape[1])
         self._inputs = [images, *(activations[:, blocks] for activations, _ in self._buffers)]  # of the head too
         self._deltas = [deltas[:, blocks] for _, deltas in self._buffers]
-        self._gates = [self._gate._replace(keep=keep) for keep in masks] or [Gate(self._gate.slope)] * len(self._convs)
+        self._gates = [self._gate._replace(keep=keep) for keep in masks] or [Activation(self._gate.slope)] * len(
+            self._convs
+        )
         for k, (conv, bias) in enumerate(self._convs):
             self._ops.conv(self._inputs[k], conv.rounded, self._inputs[k + 1], bias.rounded, self._gates[k])
         last = self._held(len(self._convs) - 1, _ALL)
-        self._ops.read_out(self._head.rounded[:, 0], self._head_bias.weight[:, 0], last, logits, self._deltas[-1])
+        self._ops.linear_head(self._head.rounded[:, 0], self._head_bias.weight[:, 0], last, logits, self._deltas[-1])
 
     def sweep(self, blocks: slice = _ALL) -> None:
         """Find δ at every layer, from that of the last."""
@@ -84,7 +86,7 @@ class Stack:
         for k, (conv, bias) in enumerate(self._convs):
             self._ops.weight_gradient(self._inputs[k], self._deltas[k], conv.gradient, scale, s, bias.gradient)
         head = self._head.gradient[:, 0], self._head_bias.gradient[:, 0]
-        self._ops.read_out_gradient(self._inputs[-1], scale, s, *head)
+        self._ops.linear_head_gradient(self._inputs[-1], scale, s, *head)
 
     def _push(self, u: Tensor, s: Tensor | None, blocks: slice) -> None:
         """Turn each layer's input a into s·a + u. With no s, u is written straight over it."""
@@ -100,7 +102,7 @@ class Stack:
                 self._ops.conv(u, self._convs[k][0].rounded, pushed, None, gate)
                 u = pushed
 
-    def _held(self, layer: int, blocks: slice) -> Gate:
+    def _held(self, layer: int, blocks: slice) -> Activation:
         gate = self._gates[layer]
         keep = None if gate.keep is None else gate.keep[:, blocks]
         return gate._replace(keep=keep, activations=self._inputs[layer + 1][:, blocks])

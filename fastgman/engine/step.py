@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from ..architecture import Architecture
-from ..draws import Draws
-from ..feeds import Feed
-from ..game import Game, Stats
+from ..data.batches import Draws
+from ..data.feeds import Feed
+from ..distributed.ranks import ALONE, Ranks
+from ..method.game import Game, Stats
+from ..models.spec import RunSpec
+from ..models.state import RAW_LAM, STEP, State, booster_state, copied, copy_into
 from ..ops import Ops
 from ..ops.losses import GeneratorsSide
-from ..ranks import ALONE, Ranks
-from ..state import RAW_LAM, STEP, State, booster_state, copied, copy_into
-from .adaptors import OwnDiscriminators, OwnGenerator
 from .bank import Bank
-from .capturable import obstacle_in
+from .custom.adaptors import OwnDiscriminators, OwnGenerator
+from .custom.capturable import why_no_capture
 from .flat import FlatWeights
 from .generator import Generator
 from .graph import Graphs
@@ -21,23 +21,19 @@ from .graph import Graphs
 
 class Engine:
     def __init__(
-        self, architecture: Architecture, feed: Feed, state: State, dtype: torch.dtype, ops: Ops, ranks: Ranks = ALONE
+        self, spec: RunSpec, feed: Feed, state: State, dtype: torch.dtype, ops: Ops, ranks: Ranks = ALONE
     ) -> None:
-        self._config = config = architecture.config
-        self._ops, self._ranks, self._draws = ops, ranks, Draws(architecture, feed, ops, ranks.rank)
+        self._config = config = spec.config
+        self._ops, self._ranks, self._draws = ops, ranks, Draws(spec, feed, ops, ranks.rank)
         self._flat = flat = FlatWeights(feed.device, dtype)
-        own_generator, own_critics = architecture.generator, architecture.discriminators
+        own_generator, own_critics = spec.generator, spec.discriminators
         self._generator = (
-            Generator(architecture, flat, ops)
-            if own_generator is None
-            else OwnGenerator(config, own_generator, flat, ops)
+            Generator(spec, flat, ops) if own_generator is None else OwnGenerator(config, own_generator, flat, ops)
         )
         averaged = flat.size if config.ema else 0
         self._raw_lam = flat.reserve([RAW_LAM], ())
         self._generator_span, self._critic_span = slice(0, flat.size), slice(flat.size, None)
-        self._critics = (
-            Bank(architecture, flat, ops) if own_critics is None else OwnDiscriminators(config, own_critics, flat)
-        )
+        self._critics = Bank(spec, flat, ops) if own_critics is None else OwnDiscriminators(config, own_critics, flat)
         flat.allocate(averaged, stats=4 * config.discriminators + 4)
         self._game, self._penalties = Game(config, flat.weights), Stats.unpacked(flat.stats).penalties
         self._steps_done = torch.tensor(0, device=feed.device)
@@ -48,7 +44,7 @@ class Engine:
         flat.rounded.copy_(flat.weights[: len(flat.rounded)])
         carried = [flat.weights, flat.mean, flat.square, flat.rounded, flat.average, self._updates_done]
         carried += self._buffers().values()
-        self._graphs = Graphs(feed.device, carried, lambda: obstacle_in(architecture, feed.device))
+        self._graphs = Graphs(feed.device, carried, lambda: why_no_capture(spec, feed.device))
 
     def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
         self._graphs.run(self._step, real, latents)
@@ -80,18 +76,18 @@ class Engine:
             fake = self._generator.forward(draws.latents(update) if latents is None else latents[turn], trains=last)
 
             logits = self._ranks.joined(*critics.forward(draws.critic_pass(update, x, fake)))
-            verdicts = critics.backward(*self._head(*logits, True, fake if together else None), self._penalties)
-            if verdicts:
-                self._generator.backward(verdicts)
+            image_grads = critics.backward(*self._head(*logits, True, fake if together else None), self._penalties)
+            if image_grads:
+                self._generator.backward(image_grads)
             self._ranks.average_(exchanged if together else exchanged[split:])
             self._adam(self._critic_span, update, config.critic_lr, config.clip, None)
             if self._game.booster:
                 self._game.booster.learn(*logits, update)
         if config.update == "alternating":
             logits = self._ranks.joined(*critics.forward(draws.generator_pass(update - 1, x, fake)))
-            verdicts = critics.backward(*self._head(*logits, False, fake), self._penalties)
-            assert verdicts
-            self._generator.backward(verdicts)
+            image_grads = critics.backward(*self._head(*logits, False, fake), self._penalties)
+            assert image_grads
+            self._generator.backward(image_grads)
             self._ranks.average_(exchanged[:split])
         self._adam(self._generator_span, self._steps_done, config.lr, None, config.ema)
 
@@ -105,7 +101,7 @@ class Engine:
         s, side, lam = real.new_empty(len(real), 2, real.shape[1]) if for_critics else None, None, self._raw_lam
         if samples is not None:
             side = GeneratorsSide(lam.weight[0], samples, real.new_empty(real.shape), lam.gradient[0], self._flat.stats)
-        self._ops.head(self._game, real, fake, s, side)
+        self._ops.loss(self._game, real, fake, s, side)
         return None if s is None else self._ranks.share(s), None if side is None else self._ranks.share(side.g)
 
     def _adam(self, span: slice, done: Tensor, lr: float, clip: float | None, ema: float | None) -> None:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..config import MEANS
-from ..run_files import METRICS
+from ..config.settings import MEANS
 from ..runs.run import Run
+from ..utils.run_files import METRICS
 
 _MOST_POINTS = 200
 SPAN, SPANS_IN_A_WINDOW = 50, 10  # the paper's measure of steadiness

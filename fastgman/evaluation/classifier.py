@@ -8,12 +8,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from ..cache import cache_folder
-from ..devices import CPU, own_modes, seeded
-from ..digests import digest_of
 from ..errors import RunError
-from ..files import replacing
-from ..formulas import as_network_input
+from ..method.formulas import as_network_input
+from ..utils.cache import cache_folder
+from ..utils.devices import CPU, deterministic_mode, seeded
+from ..utils.digests import digest_of
+from ..utils.files import replacing
 
 _RECIPE = 1  # part of the cache's key: raise it with any change here
 _SIDE, _FEATURES = 32, 64
@@ -49,7 +49,7 @@ def classifier_for(images: Tensor, labels: Tensor) -> Classifier:
         / "classifiers"
         / f"{digest_of(images, labels, torch.tensor([_RECIPE, *images.shape]))[:32]}.safetensors"
     )
-    with own_modes(CPU), seeded(0, CPU):
+    with deterministic_mode(CPU), seeded(0, CPU):
         classifier = Classifier(images.shape[1], int(labels.max()) + 1)
         try:
             classifier.load_state_dict(load_file(path))

@@ -9,19 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from ..config.rules import SEED, integer
 from ..data.images import Reading
 from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
-from ..devices import CPU, own_modes, seeded
-from ..errors import RunError
-from ..formulas import MAGNITUDE_FLOOR, as_network_input
-from ..game import Game
-from ..objectives import OBJECTIVES
-from ..rules import SEED, integer
-from ..runs.health import DivergenceError
+from ..errors import DivergenceError, RunError
+from ..method.formulas import MAGNITUDE_FLOOR, as_network_input
+from ..method.game import Game
+from ..method.objectives import OBJECTIVES
+from ..models.state import RAW_LAM, booster_state, copy_into
 from ..runs.loading import load
 from ..runs.run import Run
-from ..state import RAW_LAM, booster_state, copy_into
+from ..utils.devices import CPU, deterministic_mode, seeded
 
 COUNT = 1000
 _AT_ONCE = 250
@@ -91,19 +90,19 @@ class Arena:
     def _aggregate(self, judge: Run, maker: Run) -> float:
         """-F^judge(maker), which is positive."""
         if (judge, maker) not in self._aggregates:
-            with own_modes(judge.device), torch.no_grad():
+            with deterministic_mode(judge.device), torch.no_grad():
                 if judge not in self._real_logits:
                     self._real_logits[judge] = _logits(judge, self._real_for(judge))
-                fake = _logits(judge, _fitted(self._fakes_of(maker), judge.architecture.shape))
+                fake = _logits(judge, _fitted(self._fakes_of(maker), judge.spec.shape))
             if not (fake.isfinite().all() and self._real_logits[judge].isfinite().all()):
                 raise DivergenceError("a run's networks, when GMAM evaluates them", maker.steps)
             self._aggregates[judge, maker] = max(-_aggregate(judge, self._real_logits[judge], fake), MAGNITUDE_FLOOR)
         return self._aggregates[judge, maker]
 
     def _real_for(self, run: Run) -> Tensor:
-        shape = run.architecture.shape
+        shape = run.spec.shape
         if shape not in self._real:
-            samples = load_samples(self._data, shape, len(run.architecture.own_networks) == 2, converts=True)
+            samples = load_samples(self._data, shape, len(run.spec.own_networks) == 2, converts=True)
             with seeded(self._seed, CPU):
                 chosen = samples[torch.randperm(len(samples))[: self._count]]
             self._real[shape] = as_network_input(chosen)

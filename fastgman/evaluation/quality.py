@@ -10,17 +10,17 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..config import IMAGE_SIZES, METRICS
+from ..config.rules import OFF, SEED, integer, one_of
+from ..config.settings import IMAGE_SIZES, METRICS
 from ..data.images import Reading
 from ..data.labels import as_classes, load_labels
 from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
-from ..devices import choose_device, own_modes
-from ..digests import digest_of
 from ..errors import DataError, RunError
-from ..rules import OFF, SEED, integer, one_of
-from ..run_files import CHECKPOINT
 from ..runs.run import Run
+from ..utils.devices import choose_device, deterministic_mode
+from ..utils.digests import digest_of
+from ..utils.run_files import CHECKPOINT
 from .classifier import classifier_for
 from .gmam import RunLike, as_run
 from .inception import Inception, inception_scores
@@ -144,7 +144,7 @@ class Evaluator:
     def _features(self, network: nn.Module, batches: Iterable[Tensor], count: int) -> tuple[Tensor, Tensor]:
         outputs = []
         bar = tqdm(desc="features", total=count, unit="image", delay=1, leave=False, disable=not self._progress)
-        with own_modes(self._device), torch.no_grad(), bar:
+        with deterministic_mode(self._device), torch.no_grad(), bar:
             for part in (part for batch in batches for part in batch.split(_AT_ONCE[self.metric])):
                 outputs.append([output.cpu() for output in network(part.to(self._device))])
                 bar.update(len(part))
@@ -153,8 +153,8 @@ class Evaluator:
 
 
 def _image_shape(run: Run) -> tuple[int, ...]:
-    shape = run.architecture.shape
-    if not (run.architecture.pixels and is_image_shape(shape)):
+    shape = run.spec.shape
+    if not (run.spec.pixels and is_image_shape(shape)):
         raise RunError(f"only runs that make images can be scored, and this one makes samples of shape {shape}")
     return shape
 

@@ -9,10 +9,10 @@ from statistics import fmean
 
 import numpy as np
 
-from ..files import replacing
-from ..run_files import EVALUATIONS, PICTURE
 from ..runs.evaluations import Scores, distance_in, read_evaluations
 from ..runs.run import Run
+from ..utils.files import replacing
+from ..utils.run_files import EVALUATIONS, PICTURE
 from .charts import SPAN, SPANS_IN_A_WINDOW, Line, chart, over_seeds, training_lines
 from .table import LEGEND, Comparison
 

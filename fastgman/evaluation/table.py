@@ -15,9 +15,9 @@ import torch
 from ..data.images import Reading
 from ..data.sources import Source
 from ..errors import RunError, SettingError
-from ..files import replacing
 from ..runs.run import Run
-from ..tables import aligned
+from ..utils.files import replacing
+from ..utils.tables import aligned
 from .gmam import COUNT, Arena, Gmam, RunLike, as_run
 
 LEGEND = "A cell is GMAM(row, column): positive favours the column. ± is the deviation over seeds; * is indeterminate."
@@ -132,7 +132,7 @@ def _deviation(values: list[float]) -> float | None:
 def _grouped(runs: Iterable[RunLike], device: str | torch.device | None) -> dict[str, list[Run]]:
     def joins(run: Run, other: Run) -> bool:
         alike = replace(run.config, seed=other.config.seed) == other.config and run.steps == other.steps
-        built_in = not run.architecture.own_networks and not other.architecture.own_networks
+        built_in = not run.spec.own_networks and not other.spec.own_networks
         return alike and built_in and run.data_digest == other.data_digest and run.config.seed != other.config.seed
 
     groups: list[list[tuple[str, Run]]] = []

@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor
 
+from .activations import Activation, prescaled, store
 from .convolutions import sum_of_images
-from .gates import Gate, prescaled, store
+from .cpu.chunks import ALL
 from .layout import as_map
-from .tiles import ALL
 
 
-def show(blocks: tuple[Tensor, ...], out: Tensor) -> None:
+def pack_inputs(blocks: tuple[Tensor, ...], out: Tensor) -> None:
     """Write images [N or 1, B, C, H, W] into each block of a map. A shared batch goes to every discriminator."""
     for block, images in enumerate(blocks):
         out[:, block] = as_map(images)
 
 
-def read_out(weight: Tensor, bias: Tensor, gate: Gate, logits: Tensor, delta: Tensor) -> None:
+def linear_head(weight: Tensor, bias: Tensor, gate: Activation, logits: Tensor, delta: Tensor) -> None:
     """From the last gate's activations, a weight [G, H, W, C] and a bias [G]: logits [G, S, B], and the last δ."""
     assert gate.activations is not None
     by_pixel = gate.activations @ weight[:, None, ..., None]  # [G, S, H, W, B, 1]
@@ -23,7 +23,7 @@ def read_out(weight: Tensor, bias: Tensor, gate: Gate, logits: Tensor, delta: Te
     store(delta, ALL, prescaled(weight[:, None, :, :, None], gate), gate)
 
 
-def read_out_gradient(activations: Tensor, scale: Tensor, s: Tensor, weight_out: Tensor, bias_out: Tensor) -> None:
+def linear_head_gradient(activations: Tensor, scale: Tensor, s: Tensor, weight_out: Tensor, bias_out: Tensor) -> None:
     """An image counts `scale` [G, S, B] times in the weight's gradient, and `s` times in the bias's."""
     sum_of_images(activations, scale, weight_out)
     torch.sum(s, (1, 2), out=bias_out)

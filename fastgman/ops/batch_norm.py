@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..architecture import NORM_EPS, NORM_MOMENTUM
-from . import narrow_norm
+from ..models.spec import NORM_EPS, NORM_MOMENTUM
+from .cpu import narrow_norm
 
 
 class Norm(NamedTuple):

@@ -8,54 +8,56 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .gates import Gate, prescaled, store
+from .activations import Activation, prescaled, store
+from .cpu.chunks import ALL, suits_patches, tiles
+from .cpu.conv_layout import ConvLayout
 from .layout import per_image
-from .poses import Pose
-from .tiles import ALL, suits_patches, tiles
 
 _THIN = 4  # up to this many fine channels, as in an image, the libraries' transpose is at its worst
 
 
 def conv(
-    fine: Tensor,
+    hi_res: Tensor,
     weight: Tensor,
     out: Tensor,
     bias: Tensor | None = None,
-    gate: Gate | None = None,
+    gate: Activation | None = None,
     *,
     looped: bool = False,
 ) -> None:
     """Fine to coarse, then the bias [G, K] and the gate."""
     weight, bias = prescaled(weight, gate), None if bias is None else prescaled(bias, gate)
-    if suits_patches(fine, out) and not looped:
-        patches, filters = _patches(fine).mT, weight.flatten(2).mT
+    if suits_patches(hi_res, out) and not looped:
+        patches, filters = _patches(hi_res).mT, weight.flatten(2).mT
         y = patches @ filters if bias is None else torch.baddbmm(bias[:, None], patches, filters)
         store(out, ALL, y.view(out.shape), gate)
         return
-    for tile in tiles(fine, out, looped):
-        x, groups = fine[tile], tile[0]
-        store(out, tile, Pose.of(x).convolve(x, weight[groups], None if bias is None else bias[groups], 2, 1), gate)
+    for tile in tiles(hi_res, out, looped):
+        x, groups = hi_res[tile], tile[0]
+        store(
+            out, tile, ConvLayout.of(x).convolve(x, weight[groups], None if bias is None else bias[groups], 2, 1), gate
+        )
 
 
-def _patches(fine: Tensor) -> Tensor:
+def _patches(hi_res: Tensor) -> Tensor:
     """A map of one channel -> [G, 16, S·H·W·B]: what each tap reads for each row of the coarse map."""
-    windows = pad(fine[..., 0], (0, 0, 1, 1, 1, 1)).unfold(2, 4, 2).unfold(3, 4, 2)
-    return windows.permute(0, 5, 6, 1, 2, 3, 4).reshape(len(fine), 16, -1)
+    windows = pad(hi_res[..., 0], (0, 0, 1, 1, 1, 1)).unfold(2, 4, 2).unfold(3, 4, 2)
+    return windows.permute(0, 5, 6, 1, 2, 3, 4).reshape(len(hi_res), 16, -1)
 
 
 def conv_transpose(
-    coarse: Tensor, weight: Tensor, out: Tensor, gate: Gate | None = None, *, looped: bool = False
+    lo_res: Tensor, weight: Tensor, out: Tensor, gate: Activation | None = None, *, looped: bool = False
 ) -> None:
     """Coarse to fine, then the gate."""
     weight = prescaled(weight, gate)
     thin = weight.shape[-1] <= _THIN
     transpose, filters = (_transpose_by_phases, _phase_filters(weight)) if thin else (_transpose, weight)
-    for tile in tiles(out, coarse, looped):
-        store(out, tile, transpose(coarse[tile], filters[tile[0]]), gate)
+    for tile in tiles(out, lo_res, looped):
+        store(out, tile, transpose(lo_res[tile], filters[tile[0]]), gate)
 
 
-def _transpose(coarse: Tensor, weight: Tensor) -> Tensor:
-    return Pose.of(coarse).convolve(coarse, weight, None, 2, 1, transposed=True)
+def _transpose(lo_res: Tensor, weight: Tensor) -> Tensor:
+    return ConvLayout.of(lo_res).convolve(lo_res, weight, None, 2, 1, transposed=True)
 
 
 def _phase_filters(weight: Tensor) -> Tensor:
@@ -69,17 +71,17 @@ def _phase_filters(weight: Tensor) -> Tensor:
     return taps.permute(0, 5, 6, 4, 2, 3, 1).flatten(1, 3).contiguous()
 
 
-def _transpose_by_phases(coarse: Tensor, filters: Tensor) -> Tensor:
+def _transpose_by_phases(lo_res: Tensor, filters: Tensor) -> Tensor:
     """One forward convolution, which on a thin map is several times as fast as the library's transpose."""
     m = filters.shape[2] - 1
-    squares = Pose.of(coarse).convolve(coarse, filters, None, m, m).unflatten(-1, (2 * m, 2 * m, -1))
+    squares = ConvLayout.of(lo_res).convolve(lo_res, filters, None, m, m).unflatten(-1, (2 * m, 2 * m, -1))
     padded = squares.permute(0, 1, 2, 5, 3, 6, 4, 7).contiguous().flatten(4, 5).flatten(2, 3)
     return padded[:, :, 2 * m - 1 : -1, 2 * m - 1 : -1]
 
 
 def weight_gradient(
-    fine: Tensor,
-    coarse: Tensor,
+    hi_res: Tensor,
+    lo_res: Tensor,
     out: Tensor,
     scale: Tensor | None = None,
     s: Tensor | None = None,
@@ -89,20 +91,20 @@ def weight_gradient(
 ) -> None:
     """Write the weight's gradient, in which an image counts `scale` [G, S, B] times, and the bias's, in which `s`."""
     if s is not None and bias_out is not None:
-        sum_of_images(coarse, s, bias_out)
-    if suits_patches(fine, coarse) and not looped:
-        scaled = fine if scale is None else fine * per_image(scale.to(fine.dtype))
-        out.flatten(2).copy_((_patches(scaled) @ coarse.flatten(1, -2)).mT)
+        sum_of_images(lo_res, s, bias_out)
+    if suits_patches(hi_res, lo_res) and not looped:
+        scaled = hi_res if scale is None else hi_res * per_image(scale.to(hi_res.dtype))
+        out.flatten(2).copy_((_patches(scaled) @ lo_res.flatten(1, -2)).mT)
         return
-    sides, smaller = (fine, coarse), int(coarse.numel() < fine.numel())
+    sides, smaller = (hi_res, lo_res), int(lo_res.numel() < hi_res.numel())
     if scale is not None:  # repeated for each channel, so that a CPU multiplies in long runs
-        scale = per_image(scale.to(fine.dtype)).repeat(1, 1, 1, 1, 1, sides[smaller].shape[-1])
+        scale = per_image(scale.to(hi_res.dtype)).repeat(1, 1, 1, 1, 1, sides[smaller].shape[-1])
     out.zero_()
-    for tile in tiles(fine, coarse, looped):
+    for tile in tiles(hi_res, lo_res, looped):
         parts = [side[tile] for side in sides]
         if scale is not None:
             parts[smaller] = parts[smaller] * scale[tile]
-        out[tile[0]].add_(Pose.of(parts[0]).weight_gradient(*parts))
+        out[tile[0]].add_(ConvLayout.of(parts[0]).weight_gradient(*parts))
 
 
 def sum_of_images(x: Tensor, scale: Tensor, out: Tensor) -> None:

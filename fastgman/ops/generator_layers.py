@@ -10,7 +10,7 @@ from .convolutions import conv, conv_transpose
 from .layout import as_images, as_map
 
 
-class Verdicts(NamedTuple):
+class ImageGrads(NamedTuple):
     """The discriminators' pull on the generator's samples, before it is weighed and summed."""
 
     gradients: Tensor  # [N or batches, B, ...]
@@ -31,27 +31,27 @@ def project_norm(latents: Tensor, weight: Tensor, norm: Norm) -> None:
     norm_relu(norm)
 
 
-def transpose_norm(coarse: Tensor, weight: Tensor, norm: Norm) -> None:
-    conv_transpose(coarse, weight, norm.x)
+def transpose_norm(lo_res: Tensor, weight: Tensor, norm: Norm) -> None:
+    conv_transpose(lo_res, weight, norm.x)
     norm_relu(norm)
 
 
-def transpose_tanh(coarse: Tensor, weight: Tensor, bias: Tensor, out: Tensor) -> None:
+def transpose_tanh(lo_res: Tensor, weight: Tensor, bias: Tensor, out: Tensor) -> None:
     """`out` has the weights' dtype: bf16 would round 1 - tanh² to 0 early, and the background would stop learning."""
-    conv_transpose(coarse, weight, out)
+    conv_transpose(lo_res, weight, out)
     out.add_(bias.repeat(out.shape[-2], 1)).tanh_()  # a bias for each image, so that a CPU adds in long runs
 
 
-def tanh_backward(verdicts: Verdicts, images: Tensor, out: Tensor, bias_out: Tensor) -> None:
+def tanh_backward(image_grads: ImageGrads, images: Tensor, out: Tensor, bias_out: Tensor) -> None:
     """Write the gradients at the input of the tanh that made the map `images`, and at its bias [C]."""
-    delta = torch.ops.aten.tanh_backward.default(as_map(verdicts.total(images.shape[1])), images[0])
+    delta = torch.ops.aten.tanh_backward.default(as_map(image_grads.total(images.shape[1])), images[0])
     torch.sum(delta, (0, 1, 2, 3), out=bias_out)
     out.copy_(delta)
 
 
-def conv_norm_backward(fine: Tensor, weight: Tensor, norm: Norm, out: NormGradients) -> None:
+def conv_norm_backward(hi_res: Tensor, weight: Tensor, norm: Norm, out: NormGradients) -> None:
     """Take a gradient back through a transposed convolution, and through the batch norm and ReLU before it."""
-    conv(fine, weight, out.x)
+    conv(hi_res, weight, out.x)
     norm_relu_backward(norm, out)
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..config import Config
-from ..formulas import widen
-from ..game import Game, Stats, penalties_of
+from ..config.settings import Config
+from ..method.formulas import widen
+from ..method.game import Game, Stats, penalties_of
 
 
 class GeneratorsSide(NamedTuple):
@@ -18,7 +18,7 @@ class GeneratorsSide(NamedTuple):
     stats: Tensor  # written, except for the penalties
 
 
-def head(game: Game, real: Tensor, fake: Tensor, s: Tensor | None, side: GeneratorsSide | None) -> None:
+def loss(game: Game, real: Tensor, fake: Tensor, s: Tensor | None, side: GeneratorsSide | None) -> None:
     """From logits [N, B], write s = ∂(a discriminator's loss)/∂logit [N, 2, B], the generator's side, or both.
 
     Autograd runs over these few numbers alone, so any row of the table of objectives works here as it stands.

@@ -9,8 +9,8 @@ from math import prod
 import torch
 from torch import Tensor
 
-from ..formulas import as_network_input
-from ..ranks import ALONE, Ranks
+from ..distributed.ranks import ALONE, Ranks
+from ..method.formulas import as_network_input
 
 GAMMA = 0x9E3779B97F4A7C15 - 2**64
 MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)

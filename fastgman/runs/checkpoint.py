@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from ..architecture import Absent, Architecture
-from ..config import DEFAULTS_EDITION, Config
-from ..digests import digest_of
+from ..config.settings import DEFAULTS_EDITION, Config
 from ..errors import RunError
-from ..files import replacing
-from ..state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, STEP, State, initial_state
-from ..version import __version__
+from ..models.spec import Absent, RunSpec
+from ..models.state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, STEP, State, initial_state
+from ..utils.digests import digest_of
+from ..utils.files import replacing
+from ..utils.version import __version__
 
 FORMAT, FORMAT_VERSION = "fastgman", 1
 
 
 class Checkpoint(NamedTuple):
-    architecture: Architecture
+    spec: RunSpec
     data_digest: str  # of the training images
     state: State
     seconds: float = 0.0  # spent in training steps
@@ -37,15 +37,15 @@ def _checksum(state: State, metadata: dict[str, str]) -> str:
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    architecture, state = checkpoint.architecture, checkpoint.state
+    spec, state = checkpoint.spec, checkpoint.state
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
         "fastgman_version": __version__,
-        "config": json.dumps(asdict(architecture.config)),
-        "sample_shape": json.dumps(architecture.shape),
-        "pixels": json.dumps(architecture.pixels),
-        "own_networks": json.dumps(list(architecture.own_networks)),
+        "config": json.dumps(asdict(spec.config)),
+        "sample_shape": json.dumps(spec.shape),
+        "pixels": json.dumps(spec.pixels),
+        "own_networks": json.dumps(list(spec.own_networks)),
         "data_sha256": checkpoint.data_digest,
         "seconds": f"{checkpoint.seconds:.3f}",
         "plan": json.dumps(checkpoint.plan),
@@ -68,11 +68,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
         config, shape, pixels, own = (
             json.loads(metadata[key]) for key in ("config", "sample_shape", "pixels", "own_networks")
         )
-        architecture = Architecture(Config(**config), tuple(shape), pixels, **{name: Absent() for name in own})
-        if difference := misfit(state, architecture):
+        spec = RunSpec(Config(**config), tuple(shape), pixels, **{name: Absent() for name in own})
+        if difference := misfit(state, spec):
             raise ValueError(f"its tensors do not fit its config: {difference}")
         plan, seconds = json.loads(metadata.get("plan", "null")), float(metadata["seconds"])
-        return Checkpoint(architecture, metadata["data_sha256"], state, seconds, plan, _edition(metadata))
+        return Checkpoint(spec, metadata["data_sha256"], state, seconds, plan, _edition(metadata))
     except OSError as error:
         raise RunError(f"{path} cannot be read: {error}") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -98,17 +98,15 @@ def _check_format(metadata: dict[str, str], path: Path) -> None:
         raise RunError(f"{path} has format {version}, and this fastgman reads up to {FORMAT_VERSION}; upgrade fastgman")
 
 
-def misfit(state: State, architecture: Architecture) -> str | None:
+def misfit(state: State, spec: RunSpec) -> str | None:
     """The first tensor whose shape in the state is not what the networks need. Absent networks fit anything."""
     absent = tuple(
         f"{prefix}{name}."
-        for name, network in architecture.own_networks.items()
+        for name, network in spec.own_networks.items()
         for prefix in ("", AVERAGE, ADAM_MEAN, ADAM_SQUARE)
         if isinstance(network, Absent)
     )
-    saved, needed = (
-        {name: tuple(t.shape) for name, t in each.items()} for each in (state, initial_state(architecture))
-    )
+    saved, needed = ({name: tuple(t.shape) for name, t in each.items()} for each in (state, initial_state(spec)))
     for name in sorted(saved | needed, key=len):
         if not name.startswith(absent) and saved.get(name) != needed.get(name):
             return f"{name} is {saved.get(name, 'missing')} there and {needed.get(name, 'missing')} here"

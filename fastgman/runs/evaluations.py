@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..files import replacing
-from ..run_files import BEST, EVALUATIONS
-from ..state import STEP
+from ..models.state import STEP
+from ..utils.files import replacing
+from ..utils.run_files import BEST, EVALUATIONS
 from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from .run import Run
 
@@ -47,7 +47,7 @@ def add_evaluation(folder: Path, run: Run, checkpoint: Checkpoint, scorer: Score
     if rows and not alike and (folder / BEST).exists():  # the best so far must be judged by the new measure
         best = read_checkpoint(folder / BEST)
         if int(best.state[STEP]) != run.steps:
-            alike.append(row_of(Run(run.architecture, best.state, run.device, run.data_digest), best.seconds))
+            alike.append(row_of(Run(run.spec, best.state, run.device, run.data_digest), best.seconds))
             rows += alike
     row = row_of(run, checkpoint.seconds)
     if all(row[distance_in(row)] < other[distance_in(row)] for other in alike):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..errors import SettingError
-from ..files import replacing
+from ..utils.files import replacing
 
 
 def export_generator(generator: nn.Module, latent_dim: int, path: Path) -> None:

@@ -11,16 +11,16 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from ..architecture import Architecture
-from ..config import DEFAULTS_EDITION
+from ..config.settings import DEFAULTS_EDITION
 from ..data.samples import is_image_shape
-from ..devices import device_name
-from ..engine.plan import Plan
+from ..engine.dispatch.plan import Plan
 from ..errors import RunError
-from ..files import replacing, writing
-from ..run_files import BEST, CHECKPOINT, CONFIG, CURVES, EVALUATIONS, GRIDS, KEPT, METRICS, PICTURE, VERSIONS
-from ..state import STEP, State, initial_state
-from ..version import installed_versions
+from ..models.spec import RunSpec
+from ..models.state import STEP, State, initial_state
+from ..utils.devices import device_name
+from ..utils.files import replacing, writing
+from ..utils.run_files import BEST, CHECKPOINT, CONFIG, CURVES, EVALUATIONS, GRIDS, KEPT, METRICS, PICTURE, VERSIONS
+from ..utils.version import installed_versions
 from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from .evaluations import Scorer, add_evaluation, read_evaluations, write_evaluations
 from .metrics import Metrics
@@ -35,7 +35,7 @@ class RunFolder:
     def __init__(
         self,
         path: str | PathLike[str],
-        architecture: Architecture,
+        spec: RunSpec,
         data_digest: str,
         device: torch.device,
         plan: Plan | None,
@@ -46,7 +46,7 @@ class RunFolder:
         self.steps: int | None = None  # of this run's checkpoint, once there is one
         self._shown: int | None = None  # the step of the last pictures that this trainer wrote
         self.seconds = 0.0  # spent in training steps
-        self._file, self._architecture, self._device = self.path / CHECKPOINT, architecture, device
+        self._file, self._spec, self._device = self.path / CHECKPOINT, spec, device
         self._data_digest, self._plan, self._defaults, self._begun = data_digest, plan, DEFAULTS_EDITION, False
         with writing(self.path):
             self._known = self._stamp()
@@ -65,7 +65,7 @@ class RunFolder:
             raise RunError(f"{error}{self._way_back()}") from error
         if int(saved.state[STEP]) == 0:  # a start that failed, and leaves nothing to keep
             return None
-        if unlike := differences(saved, self._architecture, self._data_digest):
+        if unlike := differences(saved, self._spec, self._data_digest):
             raise RunError(f"{self.path} holds another run: {'; '.join(unlike)}. Match it, or choose a new folder")
         self.steps, self.seconds, self._defaults = int(saved.state[STEP]), saved.seconds, saved.defaults
         return saved
@@ -88,7 +88,7 @@ class RunFolder:
 
     def save(self, state: State, keep: bool, scorer: Scorer | None, pictures: bool) -> None:
         """Call only while the folder is held. With `keep`, a copy of the checkpoint outlasts later ones."""
-        run = Run(self._architecture, state, self._device, self._data_digest)
+        run = Run(self._spec, state, self._device, self._data_digest)
         name = f"step-{run.steps:07d}"
         if keep:
             write_checkpoint(self._checkpoint(state), self.path / KEPT / f"{name}.safetensors")
@@ -102,7 +102,7 @@ class RunFolder:
                 self._write_pictures(run, name)
 
     def _write_pictures(self, run: Run, name: str) -> None:
-        if self._architecture.pixels and is_image_shape(self._architecture.shape):
+        if self._spec.pixels and is_image_shape(self._spec.shape):
             samples = run.sample(GRID_IMAGES, seed=0)
             for path in (self.path / GRIDS / f"{name}.png", self.path / PICTURE):
                 write_grid(samples, path)
@@ -111,8 +111,8 @@ class RunFolder:
 
     def _begin(self) -> None:
         if self.steps is None:
-            self._write_latest(initial_state(self._architecture))  # first, since it marks the other files as a run's
-        self._write_json(CONFIG, asdict(self._architecture.config))
+            self._write_latest(initial_state(self._spec))  # first, since it marks the other files as a run's
+        self._write_json(CONFIG, asdict(self._spec.config))
         self._write_json(VERSIONS, installed_versions() | {"device": device_name(self._device)})
         self.metrics.rewind(self.steps or 0)
         if rows := read_evaluations(self.path / EVALUATIONS):
@@ -129,7 +129,7 @@ class RunFolder:
 
     def _checkpoint(self, state: State) -> Checkpoint:
         plan = self._plan.record() if self._plan else None
-        return Checkpoint(self._architecture, self._data_digest, state, self.seconds, plan, self._defaults)
+        return Checkpoint(self._spec, self._data_digest, state, self.seconds, plan, self._defaults)
 
     def _way_back(self) -> str:
         kept = max((self.path / KEPT).glob("step-*.safetensors"), default=None)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..devices import choose_device
+from ..engine.custom.validation import private_copies
 from ..errors import RunError
-from ..own_modules import private_copies
-from ..run_files import CHECKPOINT
+from ..utils.devices import choose_device
+from ..utils.run_files import CHECKPOINT
 from .checkpoint import misfit, read_checkpoint
 from .run import Run
 
@@ -32,12 +32,12 @@ def load(
     file = path / CHECKPOINT if path.is_dir() else path
     if not file.exists():
         raise RunError(f"there is no run at {path}: {file} does not exist")
-    architecture, data_digest, state, *_ = read_checkpoint(file)
+    spec, data_digest, state, *_ = read_checkpoint(file)
     copies = zip(("generator", "discriminators"), private_copies(generator, discriminators), strict=True)
     given: dict[str, Any] = {name: network for name, network in copies if network is not None}
-    for name in given.keys() - architecture.own_networks.keys():
+    for name in given.keys() - spec.own_networks.keys():
         raise RunError(f"{path} was trained with the built-in {name}; open it without {name}=")
-    architecture = replace(architecture, **given)
-    if given and (difference := misfit(state, architecture)):
+    spec = replace(spec, **given)
+    if given and (difference := misfit(state, spec)):
         raise RunError(f"{path} was trained with other networks: {difference}")
-    return Run(architecture, state, choose_device(device), data_digest)
+    return Run(spec, state, choose_device(device), data_digest)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import SettingError
-from ..files import replacing, writing
-from ..game import Stats
-from ..run_files import CURVES, METRICS
+from ..method.game import Stats
+from ..utils.files import replacing, writing
+from ..utils.run_files import CURVES, METRICS
 
 _PLOTTED = {
     "aggregate": "F",

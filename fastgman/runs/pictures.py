@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ..data.pictures import from_pixels
-from ..files import replacing
+from ..utils.files import replacing
 
 GRID_IMAGES = 100
 _GAP, _GAP_SHADE = 2, 128

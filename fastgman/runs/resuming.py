@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 
-from ..architecture import Architecture
-from ..config import FORMER_DEFAULTS, Config
-from ..run_files import CHECKPOINT
+from ..config.settings import FORMER_DEFAULTS, Config
+from ..models.spec import RunSpec
+from ..utils.run_files import CHECKPOINT
 from .checkpoint import Checkpoint, misfit, read_settings
 
 
@@ -28,15 +28,15 @@ def with_its_own_defaults(config: Config, out: str | PathLike[str] | None) -> Co
     return replace(config, **kept)
 
 
-def differences(saved: Checkpoint, architecture: Architecture, data_digest: str) -> list[str]:
-    theirs, ours = asdict(saved.architecture.config), asdict(architecture.config)
+def differences(saved: Checkpoint, spec: RunSpec, data_digest: str) -> list[str]:
+    theirs, ours = asdict(saved.spec.config), asdict(spec.config)
     del ours["image_size"]  # None and the side that it leads to are the same, and the data's digest covers it
     found = [f"{k} is {theirs[k]!r} there and {ours[k]!r} here" for k in ours if theirs[k] != ours[k]]
     if saved.data_digest != data_digest:
         found.append("it was trained on other data")
-    own = [" and ".join(each.own_networks) or "none" for each in (saved.architecture, architecture)]
+    own = [" and ".join(each.own_networks) or "none" for each in (saved.spec, spec)]
     if own[0] != own[1]:
         found.append(f"the own networks are {own[0]} there and {own[1]} here")
-    if not found and (difference := misfit(saved.state, architecture)):
+    if not found and (difference := misfit(saved.state, spec)):
         found.append(difference)
     return found

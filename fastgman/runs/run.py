@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.nn.modules.batchnorm import _NormBase
 
-from ..architecture import Absent, Architecture
-from ..config import Config
-from ..devices import own_modes, seeded
+from ..config.rules import OFF, SEED, integer
+from ..config.settings import Config
 from ..errors import RunError
-from ..networks import Players, copy_of
+from ..models.networks import Networks, copy_of
+from ..models.spec import Absent, RunSpec
+from ..models.state import AVERAGE, GENERATOR, STEP, State, copy_into, tensors_of, weights_of
 from ..ops.random import key_of
-from ..rules import OFF, SEED, integer
-from ..state import AVERAGE, GENERATOR, STEP, State, copy_into, tensors_of, weights_of
+from ..utils.devices import deterministic_mode, seeded
 from .export import export_generator
 
 _CALIBRATION_LATENTS, _CALIBRATION_SEED = 1024, 2**31 - 1
@@ -29,15 +29,15 @@ _VALUES_AT_ONCE, _LEAST_BATCH = 2**17, 16
 class Run:
     """What `fastgman.load` returns. Modules are copies, on the CPU and in evaluation mode."""
 
-    def __init__(self, architecture: Architecture, state: State, device: torch.device, data_digest: str) -> None:
+    def __init__(self, spec: RunSpec, state: State, device: torch.device, data_digest: str) -> None:
         self.data_digest = data_digest
-        self.architecture, self.state, self.device = architecture, state, device
-        self._batch = min(max(_LEAST_BATCH, _VALUES_AT_ONCE // prod(architecture.shape)), _CALIBRATION_LATENTS)
+        self.spec, self.state, self.device = spec, state, device
+        self._batch = min(max(_LEAST_BATCH, _VALUES_AT_ONCE // prod(spec.shape)), _CALIBRATION_LATENTS)
 
     @property
     def config(self) -> Config:
         """The run's settings."""
-        return self.architecture.config
+        return self.spec.config
 
     @property
     def steps(self) -> int:
@@ -61,8 +61,8 @@ class Run:
         A run on data that are not pixels gives float32 [count, ...].
         """
         batches, first = self.batches(count, seed), 0
-        dtype = torch.uint8 if self.architecture.pixels else torch.float32
-        samples = torch.empty(count, *self.architecture.shape, dtype=dtype, device="cpu")
+        dtype = torch.uint8 if self.spec.pixels else torch.float32
+        samples = torch.empty(count, *self.spec.shape, dtype=dtype, device="cpu")
         for batch in batches:
             samples[first : (first := first + len(batch))] = batch
         return samples
@@ -89,9 +89,9 @@ class Run:
     def _render(self, latents: Tensor, seed: int) -> Tensor:
         """Every batch is filled up to one size, since the libraries' rounding depends on it."""
         sampler = self._sampler
-        with own_modes(self.device), torch.no_grad(), seeded(seed, self.device):
+        with deterministic_mode(self.device), torch.no_grad(), seeded(seed, self.device):
             made = sampler(pad(latents, (0, 0, 0, self._batch - len(latents))).to(self.device))[: len(latents)]
-            if self.architecture.pixels:
+            if self.spec.pixels:
                 made = made.add(1).mul_(127.5).round_().clamp_(0, 255).byte()
             return made.cpu().contiguous()
 
@@ -100,20 +100,20 @@ class Run:
         return 2 * torch.rand(count, self.config.latent_dim, generator=source, dtype=torch.float32, device="cpu") - 1
 
     def _network(self, name: str) -> nn.Module:
-        if isinstance(getattr(self.architecture, name), Absent):
+        if isinstance(getattr(self.spec, name), Absent):
             raise RunError(f"this run was trained with its own {name}; hand that in again: load(path, {name}=...)")
-        return self._players.get_submodule(name)
+        return self._networks.get_submodule(name)
 
     @cached_property
-    def _players(self) -> Players:
-        with own_modes(self.device):
-            players = Players(self.architecture).eval()
-            copy_into(tensors_of(players), self.state)
-        return players
+    def _networks(self) -> Networks:
+        with deterministic_mode(self.device):
+            networks = Networks(self.spec).eval()
+            copy_into(tensors_of(networks), self.state)
+        return networks
 
     @cached_property
     def _sampler(self) -> nn.Module:
-        with own_modes(self.device), torch.no_grad():
+        with deterministic_mode(self.device), torch.no_grad():
             generator = copy_of(self._network("generator")).to(self.device)
             if self.config.ema:
                 copy_into(weights_of(generator), self.state, AVERAGE + GENERATOR)
@@ -123,7 +123,7 @@ class Run:
     def _calibrate(self, generator: nn.Module) -> None:
         """Measure running statistics for the averaged weights: the trained generator's do not fit them."""
         momenta = {layer: layer.momentum for layer in generator.modules() if isinstance(layer, _NormBase)}
-        own = self.architecture.generator
+        own = self.spec.generator
         for layer, original in zip(
             generator.train().modules(), (generator if own is None else own).modules(), strict=True
         ):

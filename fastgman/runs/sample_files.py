@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..data.pictures import from_pixels
 from ..errors import RunError, SettingError
-from ..files import replacing, writing
+from ..utils.files import replacing, writing
 from .pictures import write_grid
 
 _PIXELS_IN_A_GRID = 2**24

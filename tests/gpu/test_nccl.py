@@ -5,17 +5,17 @@ import gc
 import pytest
 from torch import distributed as dist
 
+from fastgman.distributed.ranks import Ranks
 from fastgman.engine.step import Engine
 from fastgman.ops import Ops
-from fastgman.ranks import Ranks
 from tests.support.backends import check_replay
-from tests.support.common import DEVICE, small_architecture
+from tests.support.common import DEVICE, small_spec
 
 pytestmark = pytest.mark.gpu
 
 
 def test_a_step_with_all_reduces_is_captured(tmp_path):
     dist.init_process_group("nccl", init_method=f"file://{tmp_path}/group", rank=0, world_size=1)
-    check_replay(small_architecture(), Ops(), DEVICE, lambda *args: Engine(*args, Ranks(0, 2)))
+    check_replay(small_spec(), Ops(), DEVICE, lambda *args: Engine(*args, Ranks(0, 2)))
     gc.collect()
     dist.destroy_process_group()

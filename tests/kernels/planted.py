@@ -52,8 +52,8 @@ def overflows_shared_memory():
 
 
 def _wide_layer(misalignment):
-    fine = torch.zeros(8 * 8 * 64 + misalignment, dtype=torch.bfloat16)[misalignment:].view(1, 1, 8, 8, 1, 64)
-    conv(fine, fine.new_zeros(1, 64, 4, 4, 64), fine.new_zeros(1, 1, 4, 4, 1, 64))
+    hi_res = torch.zeros(8 * 8 * 64 + misalignment, dtype=torch.bfloat16)[misalignment:].view(1, 1, 8, 8, 1, 64)
+    conv(hi_res, hi_res.new_zeros(1, 64, 4, 4, 64), hi_res.new_zeros(1, 1, 4, 4, 1, 64))
 
 
 def loads_narrowly():

@@ -5,24 +5,24 @@ from dataclasses import replace
 import torch
 
 from bench.workloads import WORKLOADS, images_for
-from fastgman.config import MEANS
-from fastgman.engine.availability import load_kernel
-from fastgman.engine.plan import OPS
+from fastgman.config.settings import MEANS
+from fastgman.data.feeds import Resident
+from fastgman.engine.dispatch.availability import load_kernel
+from fastgman.engine.dispatch.plan import OPS
 from fastgman.engine.step import Engine
-from fastgman.feeds import Resident
-from fastgman.game import Game
-from fastgman.objectives import OBJECTIVES
+from fastgman.method.game import Game
+from fastgman.method.objectives import OBJECTIVES
+from fastgman.models.state import initial_state
 from fastgman.ops import Ops
 from fastgman.ops.losses import GeneratorsSide
-from fastgman.state import initial_state
-from tests.support.common import small_architecture
+from tests.support.common import small_spec
 
 KERNELS = Ops(**{name: load_kernel(name) for name in OPS})
 
 
-def engine_on_kernels(architecture, dtype=torch.bfloat16, device="cpu"):
-    feed = Resident(images_for(architecture, 1).to(device), architecture.config, KERNELS)
-    return Engine(architecture, feed, initial_state(architecture), dtype, KERNELS)
+def engine_on_kernels(spec, dtype=torch.bfloat16, device="cpu"):
+    feed = Resident(images_for(spec, 1).to(device), spec.config, KERNELS)
+    return Engine(spec, feed, initial_state(spec), dtype, KERNELS)
 
 
 def launch_mnist():
@@ -36,14 +36,14 @@ def launch_all():
     for workload in WORKLOADS.values():
         engine_on_kernels(replace(workload, config=replace(workload.config, critic_steps=1))).step()
     # Triton compiles a size of 1 as a constant, so a lone discriminator on one image is a case of its own.
-    engine_on_kernels(small_architecture(discriminators=1, batch_size=1, width=64), torch.float32).step()
+    engine_on_kernels(small_spec(discriminators=1, batch_size=1, width=64), torch.float32).step()
 
     aggregates = ("geometric", "hypervolume", "max", "arithmetic", "harmonic", *["arithmetic"] * 4)
     for objective, aggregate, count in zip(OBJECTIVES, aggregates, (1, 1024, 64, *[5] * 6), strict=True):
-        config = small_architecture(objective=objective, aggregate=aggregate, discriminators=count, lam=1).config
+        config = small_spec(objective=objective, aggregate=aggregate, discriminators=count, lam=1).config
         logits, number = torch.zeros(count, 100), torch.zeros(())
         side = GeneratorsSide(number, logits, logits, number, torch.zeros(4 * count + 4))
-        KERNELS.head(Game(config, number), logits, logits, torch.zeros(count, 2, 100), side)
+        KERNELS.loss(Game(config, number), logits, logits, torch.zeros(count, 2, 100), side)
 
     _launch_public_ops(6)
 

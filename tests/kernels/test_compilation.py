@@ -7,7 +7,7 @@ import pytest
 import triton
 
 from bench.workloads import WORKLOADS
-from fastgman.engine.plan import OPS
+from fastgman.engine.dispatch.plan import OPS
 from tests.kernels.production import engine_on_kernels
 from tests.support.common import ROOT
 from tests.support.launches import intercepting_launches

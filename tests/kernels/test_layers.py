@@ -7,22 +7,22 @@ import pytest
 import torch
 
 from bench.workloads import WORKLOADS
-from fastgman.architecture import Architecture
-from fastgman.devices import own_modes
-from fastgman.engine.availability import load_kernel
-from fastgman.engine.plan import OPS
+from fastgman.engine.dispatch.availability import load_kernel
+from fastgman.engine.dispatch.plan import OPS
+from fastgman.engine.dispatch.trials import Trial
 from fastgman.engine.step import Engine
-from fastgman.engine.trials import Trial
 from fastgman.kernels import products, weight_gradient
+from fastgman.models.spec import RunSpec
+from fastgman.models.state import initial_state
 from fastgman.ops import NoKernelError, Ops
+from fastgman.ops.activations import Activation
 from fastgman.ops.batch_norm import Norm
-from fastgman.ops.gates import Gate
-from fastgman.state import initial_state
+from fastgman.utils.devices import deterministic_mode
 from tests.support.backends import feed_of, uncaptured
-from tests.support.common import DEVICE, small_architecture
+from tests.support.common import DEVICE, small_spec
 
 HALF = torch.bfloat16 if DEVICE.type == "cuda" else torch.float16  # the interpreter gets bf16 wrong
-LAYERS = [name for name in OPS if name not in ("gather", "uniform", "dropout_masks", "head", "adam")]
+LAYERS = [name for name in OPS if name not in ("gather", "uniform", "dropout_masks", "loss", "adam")]
 
 
 def check(name, *args):
@@ -31,7 +31,7 @@ def check(name, *args):
     assert error <= (torch.finfo(HALF).eps if half else 2e-5), name
 
 
-def check_a_step(architecture, dtype):
+def check_a_step(spec, dtype):
     seen = set()
 
     def checked(name, *args):
@@ -40,54 +40,54 @@ def check_a_step(architecture, dtype):
         getattr(Ops(), name)(*args)
 
     ops = Ops(**{name: partial(checked, name) for name in LAYERS})
-    with own_modes(DEVICE), uncaptured():
-        Engine(architecture, feed_of(architecture, DEVICE), initial_state(architecture), dtype, ops).step()
-    assert seen == set(LAYERS) - (set() if architecture.config.penalty else {"penalty"})
+    with deterministic_mode(DEVICE), uncaptured():
+        Engine(spec, feed_of(spec, DEVICE), initial_state(spec), dtype, ops).step()
+    assert seen == set(LAYERS) - (set() if spec.config.penalty else {"penalty"})
 
 
-def architecture_of(shape, **settings):
-    return Architecture(small_architecture(**settings).config, shape)
+def spec_of(shape, **settings):
+    return RunSpec(small_spec(**settings).config, shape)
 
 
 @pytest.mark.parametrize(
     ("architecture", "dtype"),
     [
-        (architecture_of((3, 16, 16), discriminators=2, batch_size=1, latent_dim=17, penalty="r1"), torch.float32),
-        (architecture_of((1, 16, 16), discriminators=2, batch_size=3, width=48, slope=0, split_batch=False), HALF),
-        (architecture_of((4, 16, 16), discriminators=2, batch_size=1, diverse=True, penalty="gp", dropout=None), HALF),
-        (architecture_of((1, 16, 16), discriminators=1, batch_size=1, width=144, latent_dim=70), HALF),
+        (spec_of((3, 16, 16), discriminators=2, batch_size=1, latent_dim=17, penalty="r1"), torch.float32),
+        (spec_of((1, 16, 16), discriminators=2, batch_size=3, width=48, slope=0, split_batch=False), HALF),
+        (spec_of((4, 16, 16), discriminators=2, batch_size=1, diverse=True, penalty="gp", dropout=None), HALF),
+        (spec_of((1, 16, 16), discriminators=1, batch_size=1, width=144, latent_dim=70), HALF),
     ],
 )
-def test_each_call_of_a_small_step(architecture, dtype):
-    check_a_step(architecture, dtype)
+def test_each_call_of_a_small_step(spec, dtype):
+    check_a_step(spec, dtype)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_each_call_of_a_workloads_step(workload):
-    architecture = WORKLOADS[workload]
-    check_a_step(replace(architecture, config=replace(architecture.config, critic_steps=1)), HALF)
+    spec = WORKLOADS[workload]
+    check_a_step(replace(spec, config=replace(spec.config, critic_steps=1)), HALF)
 
 
 def zeros(*shape, dtype=HALF):
     return torch.zeros(shape, dtype=dtype, device=DEVICE)
 
 
-@pytest.mark.parametrize(("fine", "coarse", "batch"), [(1, 32, 37), (8, 130, 9), (72, 16, 11)])
-def test_the_tiles_of_large_layers_on_maps_that_are_not_square(fine, coarse, batch, monkeypatch):
+@pytest.mark.parametrize(("hi_res", "lo_res", "batch"), [(1, 32, 37), (8, 130, 9), (72, 16, 11)])
+def test_the_tiles_of_large_layers_on_maps_that_are_not_square(hi_res, lo_res, batch, monkeypatch):
     monkeypatch.setattr(products, "PROGRAMS", 1)
-    monkeypatch.setattr(weight_gradient, "PROGRAMS", 8 if coarse > 128 else 64)
+    monkeypatch.setattr(weight_gradient, "PROGRAMS", 8 if lo_res > 128 else 64)
     monkeypatch.setattr(weight_gradient, "_LEAST_STEPS", 1)
-    x, y, weight = zeros(1, 2, 4, 8, batch, fine), zeros(1, 2, 2, 4, batch, coarse), zeros(1, coarse, 4, 4, fine)
+    x, y, weight = zeros(1, 2, 4, 8, batch, hi_res), zeros(1, 2, 2, 4, batch, lo_res), zeros(1, lo_res, 4, 4, hi_res)
     scale = zeros(1, 2, batch, dtype=torch.float32)
-    check("conv", x, weight, y, zeros(1, coarse), Gate(0.2))
-    check("conv_transpose", y, weight, x, Gate(0.2, activations=x.clone()))
-    check("weight_gradient", x, y, weight.float(), scale, scale, zeros(1, coarse).float())
+    check("conv", x, weight, y, zeros(1, lo_res), Activation(0.2))
+    check("conv_transpose", y, weight, x, Activation(0.2, activations=x.clone()))
+    check("weight_gradient", x, y, weight.float(), scale, scale, zeros(1, lo_res).float())
 
 
 def test_a_nan_passes_through_relu_and_batch_norm():
     x, y = zeros(1, 1, 4, 4, 2, 16) + torch.nan, zeros(1, 1, 2, 2, 2, 16)
-    load_kernel("conv")(x, zeros(1, 16, 4, 4, 16), y, None, Gate(0.0))
+    load_kernel("conv")(x, zeros(1, 16, 4, 4, 16), y, None, Activation(0.0))
     norm = Norm(*zeros(2, 16).float(), *zeros(2, 2, 16).float(), torch.zeros_like(x), torch.zeros_like(x))
     load_kernel("transpose_norm")(y, zeros(1, 16, 4, 4, 16), norm)
     assert all(tensor.isnan().all() for tensor in (y, norm.activations, norm.running))

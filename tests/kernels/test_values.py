@@ -6,16 +6,16 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fastgman import Config
-from fastgman.architecture import Layer
-from fastgman.config import BOOSTERS
-from fastgman.draws import new_masks
-from fastgman.engine.availability import load_kernel
-from fastgman.game import Game, Stats
+from fastgman.config.settings import BOOSTERS
+from fastgman.data.batches import new_masks
+from fastgman.distributed.ranks import ALONE, Ranks
+from fastgman.engine.dispatch.availability import load_kernel
 from fastgman.kernels import log_loss as log_loss_module
-from fastgman.objectives import OBJECTIVES
+from fastgman.method.game import Game, Stats
+from fastgman.method.objectives import OBJECTIVES
+from fastgman.models.spec import Layer
 from fastgman.ops import Ops
 from fastgman.ops.losses import GeneratorsSide
-from fastgman.ranks import ALONE, Ranks
 from tests.kernels import planted
 from tests.support import strategies
 from tests.support.common import DEVICE, assert_near, noise_images, seeded
@@ -75,7 +75,7 @@ def test_head(objective, aggregate):
         real, fake = 2 * torch.randn(count, 2, batch, generator=seeded(batch)).transpose(0, 1)
         fake[-1], real[-1] = fake[0], real[0]  # a tie
         samples, results = torch.randn(3, 1700, generator=seeded()).T + 1, []
-        for op, like in ((load_kernel("head"), torch.zeros((), device=DEVICE)), (TWINS.head, torch.zeros(()).double())):
+        for op, like in ((load_kernel("loss"), torch.zeros((), device=DEVICE)), (TWINS.loss, torch.zeros(()).double())):
             s, g, stats = (like.new_full(shape, 7) for shape in ((count, 2, batch), (count, batch), (4 * count + 4,)))
             side = GeneratorsSide(like - 0.5, samples.to(like), g, like + 7, stats)
             op(Game(config, like), real.to(like), fake.to(like), s, side)

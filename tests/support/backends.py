@@ -6,15 +6,15 @@ from unittest import mock
 
 import torch
 
-from fastgman import devices
-from fastgman.devices import own_modes
+from fastgman.data.feeds import Resident
 from fastgman.engine import graph
 from fastgman.engine.step import Engine
-from fastgman.feeds import Resident
-from fastgman.game import Stats
+from fastgman.method.game import Stats
+from fastgman.models.state import ADAM_MEAN, initial_state
 from fastgman.ops import Ops
 from fastgman.reference import Reference
-from fastgman.state import ADAM_MEAN, initial_state
+from fastgman.utils import devices
+from fastgman.utils.devices import deterministic_mode
 
 from .common import DEVICE, assert_equal_states, assert_near, assert_same_changes, noise_images, seeded
 from .replay import recorded_graphs
@@ -22,9 +22,9 @@ from .replay import recorded_graphs
 BACKENDS = {"reference": Reference, "engine": lambda *args: Engine(*args, Ops())}
 
 
-def after_one_step(backend, architecture, state, dtype=torch.float64):
-    with own_modes(DEVICE):
-        run = BACKENDS[backend](architecture, feed_of(architecture, DEVICE), state, dtype)
+def after_one_step(backend, spec, state, dtype=torch.float64):
+    with deterministic_mode(DEVICE):
+        run = BACKENDS[backend](spec, feed_of(spec, DEVICE), state, dtype)
         run.step()
     return run
 
@@ -37,23 +37,17 @@ def stats_of(backend):
     return Stats.unpacked(backend.stats())
 
 
-def feed_of(architecture, device, ops=None):
-    pixels = architecture.pixels
-    data = (
-        noise_images(23, *architecture.shape[:2])
-        if pixels
-        else torch.randn(23, *architecture.shape, generator=seeded())
-    )
-    return Resident(data.to(device), architecture.config, ops or Ops())
+def feed_of(spec, device, ops=None):
+    pixels = spec.pixels
+    data = noise_images(23, *spec.shape[:2]) if pixels else torch.randn(23, *spec.shape, generator=seeded())
+    return Resident(data.to(device), spec.config, ops or Ops())
 
 
-def check_parity(architecture, steps=3):
+def check_parity(spec, steps=3):
     """In float64, the engine's stats, every gradient and every change of state equal the reference's."""
-    start, feed = initial_state(architecture), feed_of(architecture, DEVICE)
-    with own_modes(DEVICE):
-        reference, engine = (
-            BACKENDS[name](architecture, feed, start, torch.float64) for name in ("reference", "engine")
-        )
+    start, feed = initial_state(spec), feed_of(spec, DEVICE)
+    with deterministic_mode(DEVICE):
+        reference, engine = (BACKENDS[name](spec, feed, start, torch.float64) for name in ("reference", "engine"))
         for step in range(steps):
             for backend in (reference, engine):
                 with devices.seeded(step, DEVICE):  # for users' modules
@@ -67,13 +61,13 @@ def check_parity(architecture, steps=3):
     assert_same_changes(engine.state(), reference.state(), start, 1e-6, floor=1e-11)
 
 
-def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
+def check_replay(spec, ops, device, engine_class=Engine, steps=3):
     """Replays of one captured step equal real steps, bit for bit. A CPU replays a recording."""
-    data, start = feed_of(architecture, device, ops), initial_state(architecture)
+    data, start = feed_of(spec, device, ops), initial_state(spec)
 
     def run(mode):
-        with mode, own_modes(device):
-            engine, stats = engine_class(architecture, data, start, torch.float32, ops), {}
+        with mode, deterministic_mode(device):
+            engine, stats = engine_class(spec, data, start, torch.float32, ops), {}
             for step in range(steps):
                 with devices.seeded(step, device):
                     engine.step()
@@ -86,7 +80,7 @@ def check_replay(architecture, ops, device, engine_class=Engine, steps=3):
         assert_equal_states(run(nullcontext() if device.type == "cuda" else recorded_graphs()), real)
 
 
-def check_replay_safety(architecture, engine_class=Engine):
-    check_replay(architecture, Ops(), devices.CPU, engine_class)
+def check_replay_safety(spec, engine_class=Engine):
+    check_replay(spec, Ops(), devices.CPU, engine_class)
     # With no values at all, nothing in the step can depend on one or bring one to the host.
-    engine_class(architecture, feed_of(architecture, "meta"), initial_state(architecture), torch.float32, Ops()).step()
+    engine_class(spec, feed_of(spec, "meta"), initial_state(spec), torch.float32, Ops()).step()

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fastgman import Config, Trainer
-from fastgman.architecture import Architecture
+from fastgman.models.spec import RunSpec
 
 ROOT = Path(__file__).parents[2]
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -24,8 +24,8 @@ def noise_images(count=37, channels=1, side=16, seed=0):
     return torch.randint(256, (count, channels, side, side), dtype=torch.uint8, generator=seeded(seed))
 
 
-def small_architecture(**settings):
-    return Architecture(Config(**(SMALL | settings)), (1, 16, 16))
+def small_spec(**settings):
+    return RunSpec(Config(**(SMALL | settings)), (1, 16, 16))
 
 
 def small_trainer(out=None, backend="auto", data=None, **settings):

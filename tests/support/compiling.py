@@ -23,7 +23,7 @@ from .launches import intercepting_launches
 SHARED_BYTES = 99 * 1024  # what a block may have on consumer cards
 
 
-class AbsentCard:
+class AbsentGpu:
     def __init__(self, capability):
         self.capability = capability
 
@@ -51,8 +51,8 @@ def configuration(kernel, args):
     def kind(arg):
         if isinstance(arg, torch.Tensor):
             return arg.dtype
-        if hasattr(arg, "fine"):  # how many channels one load can take
-            return gcd(arg.fine, 8), gcd(arg.coarse, 8)
+        if hasattr(arg, "hi_res"):  # how many channels one load can take
+            return gcd(arg.hi_res, 8), gcd(arg.lo_res, 8)
         plain = arg is None or isinstance(arg, bool | str) or hasattr(arg, "depth") or hasattr(arg, "objective")
         return arg if plain else type(arg)
 
@@ -62,8 +62,8 @@ def configuration(kernel, args):
 
 def check_wide_layer(name, compiled, args):
     """Its operands go straight to shared memory 16 bytes at a time, and Hopper multiplies them with wgmma."""
-    shape, tile = (next((arg for arg in args if hasattr(arg, field)), None) for field in ("fine", "depth"))
-    if shape and tree_leaves(args)[0].dtype == torch.bfloat16 and shape.fine % 32 == 0 and shape.coarse % 64 == 0:
+    shape, tile = (next((arg for arg in args if hasattr(arg, field)), None) for field in ("hi_res", "depth"))
+    if shape and tree_leaves(args)[0].dtype == torch.bfloat16 and shape.hi_res % 32 == 0 and shape.lo_res % 64 == 0:
         ptx = compiled.asm["ptx"]
         loaded = 16 * 32 * compiled.metadata.num_warps * len(re.findall(r"cp\.async\.cg\.shared\.global.*0x10", ptx))
         needed = (
@@ -88,7 +88,7 @@ def main(launcher, *capabilities):
 
     for capability in capabilities:
         seen = set()
-        triton.runtime.driver.set_active(AbsentCard(int(capability)))
+        triton.runtime.driver.set_active(AbsentGpu(int(capability)))
         with intercepting_launches(compile_only):
             resolve_name(launcher)()
 

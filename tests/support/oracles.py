@@ -2,7 +2,7 @@
 
 import torch
 
-from fastgman import formulas
+from fastgman.method import formulas
 
 from .common import assert_near
 

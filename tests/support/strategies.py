@@ -6,10 +6,10 @@ import torch
 from hypothesis import strategies as st
 
 from fastgman import Config, SettingError
-from fastgman.architecture import Architecture
-from fastgman.config import BOOSTERS, MEANS
-from fastgman.objectives import OBJECTIVES
-from fastgman.penalties import PENALTIES
+from fastgman.config.settings import BOOSTERS, MEANS
+from fastgman.method.objectives import OBJECTIVES
+from fastgman.method.penalties import PENALTIES
+from fastgman.models.spec import RunSpec
 
 from .common import seeded
 
@@ -28,7 +28,7 @@ def aggregates_for(objective):
 
 
 @st.composite
-def architectures(draw):
+def specs(draw):
     def choice(*options):
         return draw(st.sampled_from(options))
 
@@ -60,7 +60,7 @@ def architectures(draw):
         seed=draw(seeds),
     )
     side = choice(16, 32)
-    return Architecture(config, (choice(1, 3, 4), side, side))
+    return RunSpec(config, (choice(1, 3, 4), side, side))
 
 
 @st.composite

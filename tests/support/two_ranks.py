@@ -13,15 +13,15 @@ from torch import distributed as dist
 from torch import nn
 
 from fastgman import Config, DataError, RunError, SettingError, Stats, Trainer, load, sweep
-from fastgman.architecture import Architecture
-from fastgman.devices import CPU, own_modes
-from fastgman.draws import Draws, Pass
+from fastgman.data.batches import Draws, Pass
+from fastgman.data.feeds import Resident, Streamed
+from fastgman.distributed.ranks import Ranks
 from fastgman.engine.step import Engine
-from fastgman.feeds import Resident, Streamed
+from fastgman.models.spec import RunSpec
+from fastgman.models.state import initial_state
 from fastgman.ops import Ops
-from fastgman.ranks import Ranks
 from fastgman.reference import Reference
-from fastgman.state import initial_state
+from fastgman.utils.devices import CPU, deterministic_mode
 
 from .backends import stats_of
 from .common import (
@@ -30,7 +30,7 @@ from .common import (
     assert_near,
     assert_same_changes,
     noise_images,
-    small_architecture,
+    small_spec,
     state_of,
 )
 
@@ -62,10 +62,10 @@ def trainer_in(out=None, data=None, **settings):
 class JoinedDraws:
     """What all ranks draw, as one batch in which each discriminator has rank 0's images, then rank 1's."""
 
-    def __init__(self, architecture, data, size):
-        self._batches = architecture.config.batches
-        feeds = [Resident(data, architecture.config, Ops(), Ranks(rank, size)) for rank in range(size)]
-        self._each = [Draws(architecture, feed, Ops(), rank) for rank, feed in enumerate(feeds)]
+    def __init__(self, spec, data, size):
+        self._batches = spec.config.batches
+        feeds = [Resident(data, spec.config, Ops(), Ranks(rank, size)) for rank in range(size)]
+        self._each = [Draws(spec, feed, Ops(), rank) for rank, feed in enumerate(feeds)]
 
     def real(self, update):
         return torch.cat([draws.real(update) for draws in self._each])
@@ -99,13 +99,13 @@ def equals_the_reference(folder):
         {"objective": "wasserstein", "penalty": "gp", "update": "alternating", "critic_steps": 2},
         {"aggregate": "f-boost", "critic_steps": 2},
     ):
-        architecture, data, size = small_architecture(**settings), noise_images(), ranks().size
-        config, start = architecture.config, initial_state(architecture)
-        whole = Architecture(replace(config, batch_size=size * config.batch_size), architecture.shape)
-        with own_modes(CPU):
-            engine = Engine(architecture, Resident(data, config, Ops(), ranks()), start, torch.float64, Ops(), ranks())
+        spec, data, size = small_spec(**settings), noise_images(), ranks().size
+        config, start = spec.config, initial_state(spec)
+        whole = RunSpec(replace(config, batch_size=size * config.batch_size), spec.shape)
+        with deterministic_mode(CPU):
+            engine = Engine(spec, Resident(data, config, Ops(), ranks()), start, torch.float64, Ops(), ranks())
             reference = Reference(whole, Resident(data, whole.config, Ops()), start, torch.float64)
-            reference._draws, generator = JoinedDraws(architecture, data, size), reference._players.generator
+            reference._draws, generator = JoinedDraws(spec, data, size), reference._networks.generator
             generator.forward = partial(each_share_apart, generator)
             for _ in range(3):
                 engine.step(), reference.step()
@@ -117,13 +117,13 @@ def equals_the_reference(folder):
 
 
 def draws_apart(folder):
-    architecture, data = small_architecture(), torch.arange(48.0)[:, None]
-    feeds = Resident(data, architecture.config, Ops(), ranks()), Streamed(data, architecture.config, CPU, ranks())
+    spec, data = small_spec(), torch.arange(48.0)[:, None]
+    feeds = Resident(data, spec.config, Ops(), ranks()), Streamed(data, spec.config, CPU, ranks())
     feeds[1].prepare(0)
     resident, streamed = (torch.cat([feed.take(torch.tensor(update)) for update in range(2)]) for feed in feeds)
     assert torch.equal(resident, streamed)
     assert torch.equal(torch.cat(from_all(resident)).sort(0).values, data)
-    draws, zero = Draws(architecture, feeds[0], Ops(), ranks().rank), torch.tensor(0)
+    draws, zero = Draws(spec, feeds[0], Ops(), ranks().rank), torch.tensor(0)
     for drawn in (draws.latents(zero), draws.critic_pass(zero, torch.zeros(12), torch.zeros(12)).masks[0][0]):
         assert not torch.equal(*from_all(drawn))
 

@@ -1,0 +1,79 @@
+"""Where a step's real samples come from. Both feeds give the same samples in the same order."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from ..config.settings import Config
+from ..distributed.ranks import ALONE, Ranks
+from ..method.formulas import as_network_input
+from ..ops import Ops
+from ..ops.random import key_of, shuffled_indices
+from .samples import Samples
+
+_RESIDENT_SHARE = 0.5  # of a GPU's free memory
+_WINDOW_BYTES, _LONGEST_WINDOW = 2**25, 256  # a stream's window: at most these bytes and steps, and one step at least
+
+
+class Feed(Protocol):
+    device: torch.device
+
+    def prepare(self, steps_done: int) -> None:
+        """On the host, before each step."""
+
+    def take(self, update: Tensor) -> Tensor:
+        """Inside the step: this update's float32 samples [M, ...]. An epoch uses each once, on one of the ranks."""
+
+
+def feed_for(data: Samples, config: Config, device: torch.device, ops: Ops, ranks: Ranks = ALONE) -> Feed:
+    if device not in data.resident:
+        if device.type == "cuda" and data.host.nbytes > _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+            return Streamed(data.host, config, device, ranks)
+        data.resident[device] = data.host.to(device)
+    return Resident(data.resident[device], config, ops, ranks)
+
+
+class Resident:
+    """The whole set is on the device. On a CPU that may be a memory map."""
+
+    def __init__(self, data: Tensor, config: Config, ops: Ops, ranks: Ranks = ALONE) -> None:
+        self._data, self._config, self._ops, self._ranks, self.device = data, config, ops, ranks, data.device
+
+    def prepare(self, steps_done: int) -> None:
+        pass
+
+    def take(self, update: Tensor) -> Tensor:
+        key, count = key_of(self._config.seed, "order"), self._config.images_per_step
+        return self._ops.gather(key, update, self._data, count, self._ranks)
+
+
+class Streamed:
+    """The device holds a window of some steps' samples, while a thread gathers the next from the host or the disk."""
+
+    def __init__(self, data: Tensor, config: Config, device: torch.device, ranks: Ranks = ALONE) -> None:
+        self._data, self._config, self._ranks, self.device = data, config, ranks, device
+        step_bytes = config.critic_steps * config.images_per_step * data[0].nbytes
+        self._steps = min(max(_WINDOW_BYTES // step_bytes, 1), _LONGEST_WINDOW)
+        shape = (self._steps * config.critic_steps, config.images_per_step, *data.shape[1:])
+        self._window = torch.zeros(shape, dtype=data.dtype, device=device)
+        self._thread, self._loaded = ThreadPoolExecutor(1), -1
+        self._coming: dict[int, Future[Tensor]] = {}
+
+    def prepare(self, steps_done: int) -> None:
+        if (number := steps_done // self._steps) != self._loaded:
+            gathered = self._coming[number].result() if number in self._coming else self._gather(number)
+            self._window.copy_(gathered, non_blocking=True)
+            self._loaded, self._coming = number, {number + 1: self._thread.submit(self._gather, number + 1)}
+
+    def take(self, update: Tensor) -> Tensor:
+        return as_network_input(self._window.index_select(0, (update % len(self._window)).view(1))[0])
+
+    def _gather(self, number: int) -> Tensor:
+        length, count = self._window.shape[:2]
+        updates = number * length + torch.arange(length)
+        order = shuffled_indices(key_of(self._config.seed, "order"), updates, count, len(self._data), self._ranks)
+        # NumPy gathers on this thread alone, where torch would start a second team of threads.
+        gathered = torch.from_numpy(self._data.numpy()[order.numpy()])
+        return gathered.pin_memory() if self.device.type == "cuda" else gathered

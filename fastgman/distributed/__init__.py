@@ -1,0 +1,1 @@
+"""What the ranks of one run exchange, inside a step and between steps."""

@@ -1,0 +1,86 @@
+"""Users' own modules as players of the fused step. Autograd runs them, and their weights live in the flat buffer."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from ...config.settings import Config
+from ...data.batches import Pass
+from ...method.autograd_pass import run_discriminators
+from ...method.formulas import widen
+from ...method.penalties import FAKE
+from ...models.networks import copy_of
+from ...models.state import DISCRIMINATORS, GENERATOR, State, tensors_of, weights_of
+from ...ops import Ops
+from ...ops.generator_layers import ImageGrads
+from ..flat import FlatWeights
+from .borrowed import lend_transposes
+
+
+class _Adaptor:
+    def __init__(self, module: nn.Module, prefix: str, flat: FlatWeights) -> None:
+        self._module, self._prefix, self._flat = copy_of(module).to(flat.device, flat.dtype), prefix, flat
+        self._weights = weights_of(self._module)
+        self._slots = [flat.adopt(prefix + name, weight) for name, weight in self._weights.items()]
+
+    def buffers(self) -> State:
+        """What the module keeps besides the weights that train."""
+        return {self._prefix + name: t for name, t in tensors_of(self._module).items() if name not in self._weights}
+
+    def _run(self, module: nn.Module, x: Tensor) -> Tensor:
+        bf16 = self._flat.compute_dtype == torch.bfloat16
+        # Autocast's cache would serve stale weights after an update.
+        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False) if bf16 else nullcontext():
+            return widen(module(x))
+
+    def _write_gradients(self, outputs: list[Tensor], cotangents: list[Tensor], retain: bool = False) -> None:
+        weights = list(self._weights.values())
+        gradients = torch.autograd.grad(outputs, weights, cotangents, retain_graph=retain, materialize_grads=True)
+        torch._foreach_copy_([slot.standard(slot.gradient[0]) for slot in self._slots], [g.detach() for g in gradients])
+
+
+class OwnGenerator(_Adaptor):
+    def __init__(self, config: Config, module: nn.Module, flat: FlatWeights, ops: Ops) -> None:
+        super().__init__(module, GENERATOR, flat)
+        if flat.device.type == "cpu":  # on a GPU the twin is the library's own layer, plus two copies
+            lend_transposes(self._module, config.batches, ops)
+        self._batches = config.batches
+
+    def forward(self, latents: Tensor, trains: bool) -> Tensor:
+        with torch.set_grad_enabled(trains):
+            self._samples = self._run(self._module, latents.to(self._flat.dtype, copy=True)).unflatten(
+                0, (self._batches, -1)
+            )
+        return self._samples.detach()
+
+    def backward(self, image_grads: ImageGrads) -> None:
+        self._write_gradients([self._samples], [image_grads.total(self._batches)])
+        del self._samples
+
+
+class OwnDiscriminators(_Adaptor):
+    """The bank's shortcuts are wrong for batch norm and smooth activations, so none is taken here."""
+
+    def __init__(self, config: Config, members: nn.ModuleList, flat: FlatWeights) -> None:
+        super().__init__(members, DISCRIMINATORS, flat)
+        self._config, self._members = config, list(self._module.children())
+
+    def forward(self, shown: Pass) -> tuple[Tensor, Tensor]:
+        blocks = list(shown.blocks)
+        self._fake = blocks[FAKE] = blocks[FAKE].detach().requires_grad_()
+        self._verdict = run_discriminators(
+            self._config, lambda i, _, x: self._run(self._members[i], x), blocks, shown.penalised
+        )
+        return self._verdict[0].detach(), self._verdict[1].detach()
+
+    def backward(self, s: Tensor | None, g: Tensor | None, penalties_out: Tensor) -> ImageGrads | None:
+        (real, fake, penalties), images = self._verdict, self._fake
+        del self._verdict, self._fake
+        if s is not None:
+            loss = (torch.stack([real, fake], 1) * s).sum() + penalties.sum()
+            self._write_gradients([loss], [torch.ones_like(loss)], retain=g is not None)
+            penalties_out.copy_(penalties.detach())
+        if g is None:
+            return None
+        return ImageGrads(torch.autograd.grad(fake, images, g, materialize_grads=True)[0].detach())

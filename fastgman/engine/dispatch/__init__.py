@@ -1,0 +1,1 @@
+"""Choosing between each op's Triton kernel and its torch twin."""

@@ -1,0 +1,47 @@
+"""Whether Triton's kernels can run here at all, and finding them."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+_OLDEST_GPU = (8, 0)
+
+
+def load_kernel(name: str) -> Callable[..., Any]:
+    """The function of that name in the module of that name under kernels/."""
+    return getattr(import_module(f"...kernels.{name}", __package__), name)
+
+
+def interprets() -> bool:
+    """Whether Triton runs kernels on the CPU, as it does in tests."""
+    return find_spec("triton") is not None and import_module("triton").knobs.runtime.interpret
+
+
+@cache
+def why_no_kernels(device: torch.device) -> str | None:
+    if find_spec("triton") is None:
+        return "the triton package is not installed"
+    if device.type != "cuda":
+        return f"Triton's kernels need a CUDA device, not {str(device)!r}"
+    if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_GPU:
+        return "the kernels need a GPU of compute capability 8.0 or more, and this one has {}.{}".format(*capability)
+    try:
+        with torch.cuda.device(device), _disable_current_modes():  # the caller may be tracing
+            load_kernel("uniform")(0, torch.zeros((), dtype=torch.int64, device=device), (1,))
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # compilers and drivers raise errors of many types
+        return (
+            f"Triton cannot build a kernel, for which it needs a C compiler and Python's headers ({summary_of(error)})"
+        )
+    return None
+
+
+def summary_of(error: Exception) -> str:
+    """A compiler's message quotes the source, and ends with the cause."""
+    return f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"

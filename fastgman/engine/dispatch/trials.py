@@ -1,0 +1,133 @@
+"""Trying implementations of an op on scratch buffers: are they right, do they repeat, and how fast are they?"""
+
+from collections.abc import Callable, Sequence
+from inspect import signature
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree_map_only
+
+from ...method.formulas import widen
+from ..graph import can_capture, capture
+
+Op = Callable[..., Any]
+
+# Of an output's largest change. One rounding to bf16 is up to 0.004, and a kernel rounds twice at most.
+_TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 1e-2
+_READ_ONLY = "data"  # the name of the argument that holds the training set, which is too large to copy
+_NOT_NEGATIVE = ("['square']", ".scale")  # Adam's second moment, and dropout's scale
+_ALIGNMENT = 16  # elements. Triton compiles another kernel for an address that is less aligned
+_ROUNDS, _CALLS_IN_A_GRAPH = 5, 5
+
+
+class Trial:
+    """Random arguments with the layout of real ones, and what the twin does to them in float32.
+
+    The real ones would not do: at a first step biases and moments are 0, which hides faults.
+    """
+
+    def __init__(self, twin: Op, args: Sequence[Any]) -> None:
+        self._device = next(leaf.device for leaf in tree_leaves(args) if isinstance(leaf, Tensor))
+        self._source = torch.Generator(self._device).manual_seed(0)
+        self._args = {
+            name: arg if name == _READ_ONLY else tree_map_only(Tensor, self._random, arg)
+            for name, arg in signature(twin).bind(*args).arguments.items()
+        }
+        for path, leaf in tree_leaves_with_path(self._args):
+            if leaf is not None and keystr(path).endswith(_NOT_NEGATIVE):
+                leaf.abs_()
+        if (weight := self._args.get("weight")) is not None:  # so that a long sum does not drown the bias
+            weight.mul_(weight.shape[-3:].numel() ** -0.5)
+        self._before = _tensors(self._args)
+        rounds = any(tensor.is_floating_point() and tensor.element_size() < 4 for tensor in self._before)
+        self._tolerance = _ROUNDED_TOLERANCE if rounds else _TOLERANCE
+        self._wanted = self._effects(twin, lambda t: _copy(widen(t) if t.is_floating_point() else t))
+
+    def error_of(self, op: Op, twice: bool = True) -> float:
+        """The largest error in any output, as a share of that output's largest change. Raises if it is wrong."""
+        got = self._effects(op, _copy)
+        befores = [*self._before, *[None] * (len(got) - len(self._before))]
+        error = max(self._error(*each) for each in zip(got, self._wanted, befores, strict=True))
+        if twice and not all(map(torch.equal, got, self._effects(op, _copy))):
+            raise ArithmeticError("two runs of it differ")
+        return error
+
+    def microseconds_of(self, op: Op) -> float:
+        """On a GPU inside a graph, as in a step, so that launches cost what they will."""
+        args, calls = self._copies(_copy).values(), _CALLS_IN_A_GRAPH if can_capture(self._device) else 1
+
+        def run() -> None:
+            for _ in range(calls):
+                op(*args)
+
+        timed = capture(run) if can_capture(self._device) else run
+        return 1e6 * median(_seconds(timed, self._device) for _ in range(_ROUNDS)) / calls
+
+    def _random(self, tensor: Tensor) -> Tensor:
+        copy = _copy(tensor)
+        if copy.is_floating_point():
+            _stored(copy).normal_(generator=self._source)
+        return copy
+
+    def _copies(self, copy: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+        return {
+            name: arg if name == _READ_ONLY else tree_map_only(Tensor, copy, arg) for name, arg in self._args.items()
+        }
+
+    def _effects(self, op: Op, copy: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        args = self._copies(copy)
+        result = op(*args.values())
+        return _tensors(args) + ([] if result is None else [result])
+
+    def _error(self, got: Tensor, wanted: Tensor, before: Tensor | None) -> float:
+        if not wanted.is_floating_point():
+            if not torch.equal(got, wanted):
+                raise ArithmeticError("its integers differ from its twin's")
+            return 0.0
+        # An update in place is judged by its change, which can be far smaller than the value, and by the rounding.
+        size = _largest(wanted)
+        change = size if before is None else min(_largest(wanted - before), size)
+        error, allowed = _largest(got - wanted), self._tolerance * change + 2 * torch.finfo(wanted.dtype).eps * size
+        if not error <= allowed:
+            raise ArithmeticError(f"it differs from its twin by {error:.3g}, where {allowed:.3g} is allowed")
+        return error / (size if got.element_size() < 4 else change) if change else 0.0
+
+
+def _tensors(args: dict[str, Any]) -> list[Tensor]:
+    leaves = tree_leaves([arg for name, arg in args.items() if name != _READ_ONLY])
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def _largest(tensor: Tensor) -> float:
+    return float(tensor.abs().max()) if tensor.numel() else 0.0
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """With the same strides and alignment."""
+    offset = int(tensor.storage_offset()) % _ALIGNMENT
+    extent = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    copy = tensor.new_empty(offset + extent).as_strided(tensor.shape, tensor.stride(), offset)
+    _stored(copy).copy_(_stored(tensor.detach()))
+    return copy
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    """An expanded axis has one element in memory."""
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+
+
+def _seconds(run: Callable[[], None], device: torch.device) -> float:
+    if device.type != "cuda":
+        started = perf_counter()
+        run()
+        return perf_counter() - started
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    run()  # keeps the device busy while the timed launch is on its way
+    start.record()
+    run()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3

@@ -1,0 +1,1 @@
+"""The mathematics: objectives, aggregates, penalties, boosting and augmentation."""

@@ -1,0 +1,1 @@
+"""The networks: their layer tables, plain modules and named state."""

@@ -1,0 +1,93 @@
+"""The generator and the discriminators as plain torch.nn modules. Their parameter names are the checkpoint's."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import TypeVar
+
+from torch import Tensor, nn
+
+from ..utils.devices import CPU, seeded
+from .spec import BASE_SIDE, NORM_EPS, NORM_MOMENTUM, Layer, RunSpec
+
+NORMAL_DEVIATION = 0.02
+
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
+
+
+class Networks(nn.Module):
+    """A run's networks as they are before its first step, on the CPU, in float32: built in, or copies of the user's."""
+
+    def __init__(self, spec: RunSpec) -> None:
+        super().__init__()
+        own_generator, own_discriminators = spec.generator, spec.discriminators
+        with seeded(spec.config.seed, CPU), CPU:
+            self.generator = _generator(spec) if own_generator is None else copy_of(own_generator)
+            self.discriminators = (
+                built_in_discriminators(spec) if own_discriminators is None else copy_of(own_discriminators)
+            )
+
+
+def copy_of(module: AnyModule) -> AnyModule:
+    # The hooks of spectral_norm and weight_norm leave tensors with a history on the module, which deepcopy refuses.
+    computed = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
+    return deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed if not tensor.is_leaf})
+
+
+def _generator(spec: RunSpec) -> nn.Sequential:
+    """[B, latent_dim] -> [B, C, H, W] in [-1, 1]."""
+    config, layers = spec.config, spec.generator_layers
+    network = nn.Sequential()
+    network.add_module("project", nn.Linear(config.latent_dim, config.width * BASE_SIDE**2, bias=False))
+    network.add_module("unflatten", nn.Unflatten(1, (config.width, BASE_SIDE, BASE_SIDE)))
+    for k, (hi_res, lo_res, _) in enumerate(layers):
+        network.add_module(f"norm{k}", nn.BatchNorm2d(lo_res, NORM_EPS, NORM_MOMENTUM))
+        network.add_module(f"relu{k}", nn.ReLU())
+        # Batch norm would cancel the bias of any layer but the last.
+        network.add_module(f"conv{k}", nn.ConvTranspose2d(lo_res, hi_res, 4, 2, 1, bias=k == len(layers) - 1))
+    network.add_module("tanh", nn.Tanh())
+    return _initialised(network, he_slope=None)
+
+
+def built_in_discriminators(spec: RunSpec) -> nn.ModuleList:
+    config, rates = spec.config, spec.dropout_rates
+    return nn.ModuleList(
+        _initialised(
+            discriminator(spec.discriminator_layers(index), config.slope, rate if any(rates) else None),
+            he_slope=config.slope if config.init == "he" else None,
+        )
+        for index, rate in enumerate(rates)
+    )
+
+
+def discriminator(layers: Sequence[Layer], slope: float, dropout: float | None) -> nn.Sequential:
+    """[B, C, H, W] -> logits [B]."""
+    network = nn.Sequential()
+    for k, (hi_res, lo_res, _) in enumerate(layers):
+        network.add_module(f"conv{k}", nn.Conv2d(hi_res, lo_res, 4, 2, 1))
+        network.add_module(f"relu{k}", nn.LeakyReLU(slope) if slope else nn.ReLU())
+        if dropout is not None:
+            network.add_module(f"dropout{k}", nn.Dropout(dropout))
+    network.add_module("flatten", nn.Flatten())
+    network.add_module("head", nn.Linear(layers[-1].lo_res_channels * layers[-1].lo_res_side ** 2, 1))
+    network.add_module("squeeze", nn.Flatten(0))
+    return network
+
+
+def forward_with_masks(network: nn.Module, images: Tensor, masks: Sequence[Tensor]) -> Tensor:
+    """A built-in discriminator's logits, with given dropout masks [H, W, B, C] in place of its own draws."""
+    x, remaining = images, iter(masks)
+    for layer in network.children():
+        x = x * next(remaining).permute(2, 3, 0, 1) / (1 - layer.p) if isinstance(layer, nn.Dropout) else layer(x)
+    return x
+
+
+def _initialised(network: nn.Sequential, he_slope: float | None) -> nn.Sequential:
+    for layer in network.float():
+        if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
+            if he_slope is None:
+                nn.init.normal_(layer.weight, std=NORMAL_DEVIATION)
+            else:
+                nn.init.kaiming_normal_(layer.weight, a=he_slope)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+    return network

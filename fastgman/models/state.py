@@ -1,0 +1,72 @@
+"""A run's whole state as named tensors in torch.nn's layout: what backends exchange and checkpoints store."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ..method.game import INITIAL_RAW_LAM, Game
+from .networks import Networks
+from .spec import RunSpec
+
+State = dict[str, Tensor]
+
+STEP, RAW_LAM = "step", "raw_lam"
+GENERATOR, DISCRIMINATORS = "generator.", "discriminators."
+# Prefixes of a weight's name.
+AVERAGE, ADAM_MEAN, ADAM_SQUARE = "average.", "adam_mean.", "adam_square."
+
+
+class Backend(Protocol):
+    """What trains a state: the reference or the engine."""
+
+    def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
+        """Train one step. Real samples [critic_steps, M, ...] and their latents are drawn unless given."""
+
+    def stats(self) -> Tensor:
+        """The last step's Stats as one row, which later steps leave alone."""
+
+    def state(self) -> State:
+        """A contiguous copy on the CPU."""
+
+
+def weights_of(module: nn.Module) -> State:
+    """The parameters that train."""
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+
+
+def tensors_of(module: nn.Module) -> State:
+    """All of a module's parameters and buffers, not copied. Batch norm reads its counter only without a momentum."""
+    unread = {
+        id(getattr(layer, "num_batches_tracked", None))
+        for layer in module.modules()
+        if getattr(layer, "momentum", None)
+    }
+    named = (*module.named_parameters(), *module.named_buffers())
+    return {name: tensor.detach() for name, tensor in named if id(tensor) not in unread}
+
+
+def booster_state(game: Game) -> State:
+    return {"booster.alpha": game.booster.alpha, "booster.log_v": game.booster.log_v} if game.booster else {}
+
+
+def copy_into(targets: State, state: State, prefix: str = "") -> None:
+    for name, target in targets.items():
+        target.copy_(state[prefix + name].reshape(target.shape))
+
+
+def copied(state: State) -> State:
+    return {name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in state.items()}
+
+
+def initial_state(spec: RunSpec) -> State:
+    networks = Networks(spec)
+    weights = {name: weight.detach() for name, weight in weights_of(networks).items()}
+    weights[RAW_LAM] = torch.tensor(INITIAL_RAW_LAM, dtype=torch.float32, device="cpu")
+    state = tensors_of(networks) | weights | {STEP: torch.tensor(0, device="cpu")}
+    state |= booster_state(Game(spec.config, weights[RAW_LAM]))
+    for name, weight in weights.items():
+        state[ADAM_MEAN + name], state[ADAM_SQUARE + name] = torch.zeros_like(weight), torch.zeros_like(weight)
+        if spec.config.ema and name.startswith(GENERATOR):
+            state[AVERAGE + name] = weight.clone()
+    return state

@@ -1,0 +1,1 @@
+"""What makes the twins fast on oneDNN."""

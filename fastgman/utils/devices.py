@@ -1,0 +1,97 @@
+"""Where, and in which arithmetic, a run computes."""
+
+import platform
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import SettingError
+
+CPU = torch.device("cpu")
+
+
+class _Matmul:
+    precision = property(
+        lambda _: torch.get_float32_matmul_precision(), lambda _, to: torch.set_float32_matmul_precision(to)
+    )
+
+
+# fp32 means no TF32, and a rerun picks the same algorithms.
+# torch has two interfaces to TF32. The older ones come first, so that a module which reads them finds both agreeing.
+_EXACT: tuple[tuple[Any, str, Any], ...] = (
+    (torch.backends.cudnn, "deterministic", True),
+    (torch.backends.cudnn, "benchmark", False),
+    (torch.backends.cudnn, "allow_tf32", False),
+    (_Matmul(), "precision", "highest"),
+    *(
+        (attrgetter(name)(torch.backends), "fp32_precision", "ieee")
+        for name in ("cudnn.conv", "cudnn.rnn", "cuda.matmul", "mkldnn.matmul")
+    ),
+)
+
+
+def choose_device(device: str | torch.device | None) -> torch.device:
+    """The given device, checked; by default CUDA when present."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    name = ("cuda" if gpus else "cpu") if device is None else str(device)
+    if name not in present:
+        raise SettingError(f"device must be one of {', '.join(map(repr, present))} on this machine; got {name!r}")
+    return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else torch.device(name)
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bf16 itself. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def compute_dtype(precision: str, device: torch.device, pixels: bool) -> torch.dtype:
+    """bf16 holds as many digits as a pixel has, and too few for data in general."""
+    bf16 = precision == "bf16" or (precision == "auto" and pixels and has_bf16(device))
+    return torch.bfloat16 if bf16 else torch.float32
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Seed the global generators of torch, Python and NumPy, unless the seed is None. Their state is put back after."""
+    gpus = [device.index or 0] if device.type == "cuda" else []
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(gpus):
+            if seed is not None:
+                for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+                    generator.manual_seed(seed)
+                random.seed(seed)
+                np.random.seed(seed % 2**32)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextmanager
+def deterministic_mode(device: torch.device) -> Iterator[None]:
+    """Compute the same way whatever modes the caller has set, and put those back afterwards."""
+    with ExitStack() as stack:
+        for owner, name, value in _EXACT:
+            with suppress(RuntimeError):  # an older interface cannot be read once the caller has used the newer
+                if (before := getattr(owner, name)) != value:
+                    stack.callback(setattr, owner, name, before)
+                    setattr(owner, name, value)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        yield

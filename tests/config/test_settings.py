@@ -1,0 +1,114 @@
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from fastgman import Config, SettingError
+from fastgman.config.presets import PRESETS
+from fastgman.models.spec import RunSpec
+
+
+def test_the_default_is_gman_star():
+    config = Config()
+    assert (config.discriminators, config.objective, config.aggregate) == (5, "minimax", "arithmetic")
+    assert config.learns_lam
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        config.lam = 1
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "allowed"),
+    [
+        ("discriminators", 0, "an integer ≥ 1"),
+        ("discriminators", True, "an integer ≥ 1"),
+        ("batch_size", 2.5, "an integer ≥ 1"),
+        ("image_size", 28, "16, 32, 64, 128, 256"),
+        ("width", 24, "a multiple of 16"),
+        ("diverse", "no", "True, False"),
+        ("dropout", 1, "< 1"),
+        ("dropout", (0.1, 0.2, 0.3), "two values"),
+        ("objective", "wgan", "'minimax', 'nonsaturating'"),
+        ("aggregate", "mean", "'arithmetic', 'geometric', 'harmonic', 'max'"),
+        ("epsilon", 0.5, "< 0.5"),
+        ("lam", -1, "'learned'"),
+        ("lam", float("inf"), "a number ≥ 0"),
+        ("lr", 0, "> 0"),
+        ("lr", float("nan"), "> 0"),
+        ("betas", 0.9, "two values"),
+        ("ema", 0, "None"),
+        ("precision", "fp16", "'auto', 'bf16', 'fp32'"),
+        ("seed", -1, "from 0"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name_with_what_is_allowed(name, value, allowed):
+    with pytest.raises(SettingError, match=f"^{name} must be") as refusal:
+        Config(**{name: value})
+    assert allowed in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("objective", "aggregate", "reason"),
+    [
+        ("wasserstein", "geometric", "one sign"),
+        ("hinge", "harmonic", "one sign"),
+        ("minimax", "hypervolume", "positive losses.*'nonsaturating' or 'least-squares'"),
+        ("hinge", "f-boost", "log-loss"),
+        ("least-squares", "p-boost", "log-loss"),
+    ],
+)
+def test_a_combination_with_no_meaning_is_refused_with_the_reason(objective, aggregate, reason):
+    with pytest.raises(SettingError, match=f"{aggregate}.*{reason}"):
+        Config(objective=objective, aggregate=aggregate)
+
+
+def test_unknown_names_are_refused_with_a_guess():
+    with pytest.raises(SettingError, match="did you mean 'discriminators'"):
+        Config(discriminator=3)
+    with pytest.raises(SettingError, match=r"did you mean 'gman-star'.*paper"):
+        Config.preset("gmanstar")
+
+
+def test_numpy_numbers_and_lists_make_the_same_config():
+    config = Config(width=np.int64(32), lr=np.float64(0.5), betas=[0, 0.9], lam=1)
+    assert {config} == {Config(width=32, lr=0.5, betas=(0.0, 0.9), lam=1.0)}
+    assert type(config.width) is int
+    assert pickle.loads(pickle.dumps(config)) == config
+
+
+def test_presets_stack_from_left_to_right_under_keywords():
+    config = Config.preset("paper", "gman-1", "gman-0", "mod-gan", lr=0.1)
+    assert (config.lam, config.discriminators, config.objective) == (0, 1, "nonsaturating")
+    assert (config.lr, config.betas) == (0.1, (0.5, 0.999))
+    assert not Config.preset("gman-max").learns_lam
+
+
+def test_the_paper_preset_does_not_lean_on_the_defaults():
+    left_open = {setting.name for setting in dataclasses.fields(Config)} - PRESETS["paper"].keys()
+    assert left_open == {"image_size", "precision", "seed"}
+
+
+def test_the_papers_shapes_and_rates():
+    paper = RunSpec(Config.preset("paper"), (1, 32, 32))
+    widths = [[layer.lo_res_channels for layer in paper.discriminator_layers(i)] for i in range(5)]
+    assert widths == [[32, 64, 128], [32, 64], [16, 32, 64], [8, 16, 32], [32, 64, 128]]
+    assert paper.generator_layers == ((64, 128, 4), (32, 64, 8), (1, 32, 16))
+    assert paper.dropout_rates == pytest.approx([0.3, 0.4, 0.5, 0.6, 0.7], abs=1 / 512)
+
+
+def test_halved_widths_round_up_and_stop_at_four():
+    layers = RunSpec(Config(width=80), (3, 256, 256)).discriminator_layers(0)
+    assert [layer.lo_res_channels for layer in layers] == [4, 5, 10, 20, 40, 80]
+    assert RunSpec(Config(width=80, diverse=True), (3, 32, 32)).discriminator_layers(3)[0].lo_res_channels == 5
+    assert RunSpec(Config(width=144, diverse=True), (3, 64, 64)).discriminator_layers(3)[0].lo_res_channels == 5
+
+
+def test_what_auto_means():
+    def penalty(discriminators=None, **settings):
+        return RunSpec(Config(**settings), (1, 32, 32), discriminators=discriminators).config.penalty
+
+    own = torch.nn.ModuleList([torch.nn.Identity()])
+    assert [penalty(), penalty(objective="hinge"), penalty(own), penalty(own, penalty="r1")] == ["r1", None, None, "r1"]
+    assert [Config(lr=0.75, discriminator_lr=rate).critic_lr for rate in ("auto", None, 0.5)] == [0.25, 0.75, 0.5]
+    assert [Config.preset(name).critic_lr for name in ("paper", "wgan", "wgan-gp")] == [2e-4, 5e-5, 1e-4]
