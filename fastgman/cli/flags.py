@@ -1,0 +1,72 @@
+"""The flags that several commands share, and what those flags stand for."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import fastgman
+
+from ..config.settings import BACKENDS, METRICS, TRAINING_COUNT
+from .settings import add_settings
+
+DATA = (
+    "a folder or zip of images; an IDX file or its folder; a CIFAR-10 folder; a .npy or .npz file; or mnist, "
+    "fashion-mnist, cifar10, celeba, or demo for 5,000 MNIST digits"
+)
+RUN = "a run's folder, or a checkpoint"
+
+
+def add_device(command: ArgumentParser) -> None:
+    command.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA when present)")
+
+
+def add_seed(command: ArgumentParser) -> None:
+    command.add_argument("--seed", type=int, default=0, help="decides the latents (default: %(default)s)")
+
+
+def add_reading(command: ArgumentParser) -> None:
+    command.add_argument("--skip-bad", action="store_true", help="leave out images that cannot be read")
+
+
+def add_scoring(command: ArgumentParser) -> None:
+    metric = "inception: FID, Inception score and KID; classifier: scores from the data's labels; auto: by the labels"
+    command.add_argument("--metric", choices=METRICS, default="auto", help=metric)
+    command.add_argument("--inception-weights", metavar="FILE", help="a local copy of torch-fidelity's weights")
+
+
+def add_training(command: ArgumentParser, out: str) -> None:
+    """The flags of `train` and `sweep`. `out` is the help of --out."""
+    command.add_argument("data", nargs="?", metavar="DATA", help=f"{DATA} (default: demo)")
+    command.add_argument("--out", type=Path, metavar="DIR", help=out)
+    command.add_argument("--steps", type=int, default=2000, metavar="N", help="steps in all (default: %(default)s)")
+    command.add_argument("--channels", type=int, choices=(1, 3, 4), help="convert to grey, RGB or RGBA")
+    add_reading(command)
+    command.add_argument("--evaluate-every", type=int, metavar="N", help="score every N steps, and keep the best")
+    add_scoring(command)
+    add_device(command)
+    command.add_argument("--backend", choices=BACKENDS, default="auto", help="what computes the step (default: auto)")
+    command.add_argument("--no-progress", dest="progress", action="store_false", help="show no progress bar")
+    add_settings(command)
+
+
+def reading_of(args: Namespace) -> Any:
+    from ..data.images import Reading
+
+    progress = vars(args).get("progress", True) and os.environ.get("RANK", "0") == "0"
+    return Reading(args.data, vars(args).get("channels"), args.skip_bad, progress)
+
+
+def evaluator_of(args: Namespace, data: Any) -> Any:
+    """The evaluator for scores during training."""
+    options = {"inception_weights": args.inception_weights, "device": args.device, "count": TRAINING_COUNT}
+    return fastgman.Evaluator(data, args.metric, **options)
+
+
+def name_of(data: str | None) -> str:
+    """What a run on this data is called by default."""
+    return "digits" if data is None else Path(data).resolve().name.partition(".")[0] or "data"
+
+
+def folder_of(run: Path) -> Path:
+    return run if run.is_dir() else run.parent
