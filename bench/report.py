@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastgman.cli.doctor import as_text
-from fastgman.evaluation.charts import Line, chart
+from fastgman.runs.charts import Line, chart
 from fastgman.utils.tables import aligned
 
 from .contenders import LADDER, OURS

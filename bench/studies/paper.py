@@ -9,7 +9,8 @@ from fastgman import Config, Evaluator, compare, load
 from fastgman.config.settings import METRICS
 from fastgman.data.images import Reading
 from fastgman.data.labels import load_labels
-from fastgman.evaluation.charts import chart, training_lines
+from fastgman.evaluation.curves import training_lines
+from fastgman.runs.charts import chart
 
 from .common import SCORED, parser_for, trained, write_results
 from .recipes import paper

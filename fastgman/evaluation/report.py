@@ -9,11 +9,12 @@ from statistics import fmean
 
 import numpy as np
 
+from ..runs.charts import Line, chart
 from ..runs.evaluations import Scores, distance_in, read_evaluations
 from ..runs.run import Run
 from ..utils.files import replacing
 from ..utils.run_files import EVALUATIONS, PICTURE
-from .charts import SPAN, SPANS_IN_A_WINDOW, Line, chart, over_seeds, training_lines
+from .curves import SPAN, SPANS_IN_A_WINDOW, over_seeds, training_lines
 from .table import LEGEND, Comparison
 
 _SHARED = " Runs shared the device, so their seconds do not rank the variants; for that, run one at a time."

@@ -16,7 +16,7 @@ from fastgman import Config, RunError, SettingError, sweep
 from fastgman.cli import main
 from fastgman.data.images import Reading
 from fastgman.evaluation import classifier
-from fastgman.evaluation.charts import steadiness
+from fastgman.evaluation.curves import steadiness
 from fastgman.training import sweeps
 from fastgman.utils.digests import digest_of
 from tests.support.common import ROOT, SMALL, assert_equal_states, noise_images, small_trainer, state_of

@@ -1,27 +1,19 @@
-"""The report's charts: one line for each variant, with its spread over seeds."""
+"""The report's curves: one line for each variant, with its spread over seeds."""
 
-import io
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..config.settings import MEANS
+from ..runs.charts import Line
 from ..runs.run import Run
 from ..utils.run_files import METRICS
 
 _MOST_POINTS = 200
 SPAN, SPANS_IN_A_WINDOW = 50, 10  # the paper's measure of steadiness
-
-
-class Line(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    low: np.ndarray | None = None
-    high: np.ndarray | None = None
 
 
 def span_means(series: np.ndarray, span: int) -> np.ndarray:
@@ -65,25 +57,3 @@ def training_lines(
         if line := steadiness(aggregate):
             steady[name] = line
     return aggregates, lams, steady
-
-
-def chart(lines: Mapping[str, Line], names: Sequence[str], x_label: str, y_label: str, log: bool = False) -> bytes:
-    """A PNG. A variant's place in `names` gives it the same colour in every chart."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 4), dpi=130, layout="constrained")
-    axes, handles = figure.subplots(), []
-    for name, line in lines.items():
-        place = names.index(name)
-        colour, dashes, marker = f"C{place % 10}", ("-", "--", ":")[place // 10 % 3], "o" if len(line.x) <= 20 else ""
-        handles += axes.plot(line.x, line.y, color=colour, linestyle=dashes, linewidth=1.2, marker=marker, markersize=3)
-        if line.low is not None and line.high is not None:
-            axes.fill_between(line.x, line.low, line.high, color=colour, alpha=0.15, linewidth=0)
-    axes.set(xlabel=x_label, ylabel=y_label, yscale="log" if log else "linear")
-    axes.grid(alpha=0.25)
-    legend = axes.legend(handles, ["name"] * len(handles), fontsize="small")
-    for text, name in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=name, parse_math=False)  # a name is not TeX, and may begin with _
-    file = io.BytesIO()
-    figure.savefig(file, format="png")
-    return file.getvalue()

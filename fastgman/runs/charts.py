@@ -1,0 +1,72 @@
+"""Draws every chart, as a PNG. It keeps no global figure, so any thread may call it."""
+
+import io
+from collections.abc import Mapping, Sequence
+from math import ceil
+from threading import Lock
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_COLOURS, _DASHES = 10, ("-", "--", ":")
+MOST_NAMED_LINES = _COLOURS * len(_DASHES)  # further lines repeat a style, so a legend could not tell them apart
+_MOST_MARKED_POINTS = 20
+_DRAWING = Lock()  # matplotlib's fonts and its parser of tick labels are shared between threads
+
+
+class Line(NamedTuple):
+    """Points [n], with a band from `low` to `high` if those are given."""
+
+    x: np.ndarray
+    y: np.ndarray
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+
+
+class Panel(NamedTuple):
+    """Lines by name. A lone line that is named "" gets no legend."""
+
+    lines: Mapping[str, Line]
+    title: str = ""
+    x_label: str = ""
+    y_label: str = ""
+    log: bool = False
+    order: Sequence[str] = ()  # A name's place here gives its line the same style in every panel.
+
+    def draw_on(self, axes: Any) -> None:
+        order, handles = list(self.order or self.lines), []
+        for name, line in self.lines.items():
+            dashes, colour = divmod(order.index(name) % MOST_NAMED_LINES, _COLOURS)
+            marker = "o" if len(line.x) <= _MOST_MARKED_POINTS else ""
+            style = {"color": f"C{colour}", "linestyle": _DASHES[dashes], "marker": marker}
+            handles += axes.plot(line.x, line.y, linewidth=1, markersize=3, **style)
+            if line.low is not None and line.high is not None:
+                axes.fill_between(line.x, line.low, line.high, color=f"C{colour}", alpha=0.15, linewidth=0)
+        axes.set(title=self.title, xlabel=self.x_label, ylabel=self.y_label, yscale="log" if self.log else "linear")
+        axes.grid(alpha=0.25)
+        if any(self.lines) and len(order) <= MOST_NAMED_LINES:
+            columns = ceil(len(handles) / _COLOURS)
+            legend = axes.legend(handles, ["name"] * len(handles), fontsize="small", ncols=columns)
+            for text, name in zip(legend.get_texts(), self.lines, strict=True):
+                text.set(text=name, parse_math=False)  # A name is not TeX, and may begin with _.
+
+
+def draw(panels: Sequence[Panel], columns: int = 1, dpi: int = 100) -> bytes:
+    """A PNG of the panels, in rows of `columns`."""
+    from matplotlib.figure import Figure  # It takes half a second, which the first step need not wait for.
+
+    rows, file = ceil(len(panels) / columns), io.BytesIO()
+    with _DRAWING:
+        figure = Figure(figsize=(5.6 * columns, 3.6 * rows), dpi=dpi)
+        for index, panel in enumerate(panels):
+            row, column = divmod(index, columns)
+            # The margins are fixed, because a layout engine would draw everything twice.
+            box = (column + 0.15) / columns, (rows - row - 0.86) / rows, 0.81 / columns, 0.77 / rows
+            panel.draw_on(figure.add_axes(box))
+        figure.savefig(file, format="png")
+    return file.getvalue()
+
+
+def chart(lines: Mapping[str, Line], names: Sequence[str], x_label: str, y_label: str, log: bool = False) -> bytes:
+    """A PNG of one panel. A line's place in `names` gives it the same style in every chart."""
+    return draw([Panel(lines, "", x_label, y_label, log, names)], dpi=150)
