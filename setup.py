@@ -5,5 +5,9 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["fastgman", "fastgman.*"]), "fastgman.kernels"],
     package_dir={"fastgman.kernels": "kernels"},
-    package_data={"fastgman": ["py.typed"], "fastgman.data": ["digits.npz", "digits.txt"]},
+    package_data={
+        "fastgman": ["py.typed"],
+        "fastgman.data": ["digits.npz", "digits.txt"],
+        "fastgman.evaluation": ["report.html.jinja"],
+    },
 )

@@ -48,7 +48,8 @@ def test_an_install_trains(kind, sources, tmp_path):
     python, (site,) = tmp_path / "env/bin/python", tmp_path.glob("env/lib/*/site-packages")
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", sources[kind], cwd=tmp_path)
     assert {path.name.partition("-")[0] for path in site.iterdir()} == {"fastgman"}
-    shipped = ["py.typed", "data/digits.npz", *(f"kernels/{path.name}" for path in (ROOT / "kernels").glob("*.py"))]
+    shipped = ["py.typed", "data/digits.npz", "evaluation/report.html.jinja"]
+    shipped += [f"kernels/{path.name}" for path in (ROOT / "kernels").glob("*.py")]
     assert [name for name in shipped if not (site / "fastgman" / name).is_file()] == []
 
     for package in Path(sysconfig.get_path("purelib")).iterdir():

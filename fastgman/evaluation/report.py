@@ -1,9 +1,9 @@
 """A sweep's report: one HTML file that needs nothing beside it."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from html import escape
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 
@@ -17,16 +17,6 @@ from ..utils.run_files import EVALUATIONS, PICTURE
 from .curves import SPAN, SPANS_IN_A_WINDOW, over_seeds, training_lines
 from .table import LEGEND, Comparison
 
-_SHARED = " Runs shared the device, so their seconds do not rank the variants; for that, run one at a time."
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
-.scroll { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .8rem; border-bottom: 1px solid #ddd; text-align: left; white-space: nowrap }
-.charts, .grids { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(min(30rem, 100%), 1fr)) }
-.grids { grid-template-columns: repeat(auto-fill, minmax(18rem, 1fr)) } .grids img { image-rendering: pixelated }
-figure { margin: 0 } img { width: 100% } figcaption, .note { color: #555 }
-"""
-
 
 def write_report(
     folder: Path,
@@ -37,45 +27,28 @@ def write_report(
     side_by_side: bool,
 ) -> Path:
     """`paths` has each variant's finished runs, and `runs` has them loaded, for the variants that have any."""
+    from jinja2 import Environment, PackageLoader
+
     scores = {name: [_comparable(read_evaluations(path / EVALUATIONS)) for path in paths[name]] for name in runs}
     scores = {name: each for name, each in scores.items() if all(each)}
-    parts = [f"<h1>Sweep: {escape(folder.name)}</h1>"]
-    if diverged:
-        rows = [[path.relative_to(folder).as_posix(), why] for path, why in diverged.items()]
-        parts += [
-            "<h2>Diverged runs</h2>",
-            _note("They are left out of all that follows."),
-            _table([["run", "cause"], *rows]),
-        ]
-    if runs:
-        parts += ["<h2>Variants</h2>", _table(_summary(runs, scores)), "<h2>GMAM</h2>"]
-        parts += [_table(table.rows()), _note(LEGEND)] if table else []
-        if outside := [name for name in runs if not table or name not in table.scores]:
-            parts.append(
-                _note(f"GMAM is undefined for critics that are not trained on the log-loss: {', '.join(outside)}.")
-            )
-        parts += [
-            "<h2>Curves</h2>",
-            _note("Lines are means over seeds, and bands span the seeds." + _SHARED * side_by_side),
-            '<div class="charts">',
-        ]
-        parts += [
-            *_training_charts(paths, runs),
-            *_quality_charts(scores, list(runs)),
-            '</div><h2>Samples</h2><div class="grids">',
-        ]
-        for path in (path for name in runs for path in paths[name]):
-            parts.append(_figure((path / PICTURE).read_bytes(), path.relative_to(folder).as_posix()))
-        parts.append("</div>")
-    head = (
-        f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(folder.name)}</title>'
+    grids = [(path.relative_to(folder).as_posix(), (path / PICTURE).read_bytes()) for n in runs for path in paths[n]]
+    environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
+    environment.filters["base64"] = lambda png: b64encode(png).decode()
+    page = environment.get_template("report.html.jinja").render(
+        title=folder.name,
+        diverged=[[path.relative_to(folder).as_posix(), why] for path, why in diverged.items()],
+        summary=runs and _summary(runs, scores),
+        gmam=table,
+        legend=LEGEND,
+        outside=[name for name in runs if not table or name not in table.scores],
+        steady_steps=SPAN * SPANS_IN_A_WINDOW,
+        side_by_side=side_by_side,
+        scored=bool(scores),
+        charts=chain(_training_charts(paths, runs), _quality_charts(scores, list(runs))),
+        grids=grids,
     )
     with replacing(folder / "report.html") as file:
-        file.write(
-            "\n".join(
-                ['<!doctype html><html lang="en">', head, f"<style>{_STYLE}</style>", *parts, "</html>\n"]
-            ).encode()
-        )
+        file.write(page.encode())
     return folder / "report.html"
 
 
@@ -104,24 +77,21 @@ def _summary(runs: Mapping[str, Sequence[Run]], scores: Mapping[str, list[list[S
     return rows
 
 
-def _training_charts(paths: Mapping[str, Sequence[Path]], runs: Mapping[str, Sequence[Run]]) -> Iterator[str]:
+def _training_charts(
+    paths: Mapping[str, Sequence[Path]], runs: Mapping[str, Sequence[Run]]
+) -> Iterator[tuple[str, bytes]]:
     aggregates, lams, steady = training_lines(paths, runs)
-    yield _figure(chart(aggregates, list(runs), "step", "F"), "The generator's loss F")
-    window = f"the deviation of F's last {SPANS_IN_A_WINDOW} means over {SPAN} steps"
+    yield "The generator's loss F", chart(aggregates, list(runs), "step", "F")
     if steady:
-        yield _figure(
-            chart(steady, list(runs), "step", "deviation of F", log=True),
-            f"Steady state: {window}, as a geometric mean over seeds",
-        )
-    else:
-        yield _note(f"The steady-state curve, {window}, needs {SPAN * SPANS_IN_A_WINDOW} steps.")
+        window = f"the deviation of F's last {SPANS_IN_A_WINDOW} means over {SPAN} steps"
+        png = chart(steady, list(runs), "step", "deviation of F", log=True)
+        yield f"Steady state: {window}, as a geometric mean over seeds", png
     if lams:
-        yield _figure(chart(lams, list(runs), "step", "λ"), "λ over time")
+        yield "λ over time", chart(lams, list(runs), "step", "λ")
 
 
-def _quality_charts(scores: Mapping[str, list[list[Scores]]], names: list[str]) -> Iterator[str]:
+def _quality_charts(scores: Mapping[str, list[list[Scores]]], names: list[str]) -> Iterator[tuple[str, bytes]]:
     if not scores:
-        yield _note("There are no quality scores. They need labelled data, or the Inception metric.")
         return
     distance = distance_in(next(iter(scores.values()))[0][-1])
     for axis, label in (("step", "step"), ("seconds", "seconds of training")):
@@ -133,22 +103,4 @@ def _quality_charts(scores: Mapping[str, list[list[Scores]]], names: list[str]) 
                     np.array([[rows[step][key] for step in common] for rows in by_step]) for key in (axis, distance)
                 )
                 lines[name] = over_seeds(x.mean(0), y)
-        yield _figure(chart(lines, names, label, distance, log=True), f"Quality against {label}: lower is better")
-
-
-def _table(rows: Iterable[Sequence[str]]) -> str:
-    cells = (
-        "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
-        for index, row in enumerate(rows)
-        for tag in ["td" if index else "th"]
-    )
-    return f'<div class="scroll"><table>{"".join(f"<tr>{row}</tr>" for row in cells)}</table></div>'
-
-
-def _figure(png: bytes, caption: str) -> str:
-    image = f'<img alt="{escape(caption)}" src="data:image/png;base64,{b64encode(png).decode()}">'
-    return f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"
-
-
-def _note(text: str) -> str:
-    return f'<p class="note">{escape(text)}</p>'
+        yield f"Quality against {label}: lower is better", chart(lines, names, label, distance, log=True)

@@ -43,6 +43,8 @@ class Panel(NamedTuple):
             if line.low is not None and line.high is not None:
                 axes.fill_between(line.x, line.low, line.high, color=f"C{colour}", alpha=0.15, linewidth=0)
         axes.set(title=self.title, xlabel=self.x_label, ylabel=self.y_label, yscale="log" if self.log else "linear")
+        if not self.log:
+            axes.ticklabel_format(axis="y", scilimits=(-2, 4))  # Long labels would not fit the margin.
         axes.grid(alpha=0.25)
         if any(self.lines) and len(order) <= MOST_NAMED_LINES:
             columns = ceil(len(handles) / _COLOURS)
