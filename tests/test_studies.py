@@ -16,7 +16,7 @@ from fastgman.models.spec import RunSpec
 @pytest.fixture(scope="module")
 def digits(tmp_path_factory):
     path = tmp_path_factory.mktemp("digits") / "digits.npz"
-    np.savez(path, images=load_images(None), labels=load_labels(None))
+    np.savez(path, images=load_images(None), labels=load_labels(None).indices)
     return str(path)
 
 
@@ -42,7 +42,7 @@ def test_the_steps_to_a_goal():
 
 
 def test_modes_are_counted():
-    images, labels = load_images(None), load_labels(None)
+    images, labels = load_images(None), load_labels(None).indices
     counter = ModeCounter(images, labels, 1000)
     whole, tied = counter.score_images(stacked(images)), counter.score_images(images.expand(-1, 3, -1, -1))
     assert (whole["modes"] > 980, whole["kl"] < 0.15) == (True, True)

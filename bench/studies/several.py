@@ -37,7 +37,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     seconds, seeds = args.seconds or (30 if args.full else 90), range(args.seeds or (10 if args.full else 2))
     digits, plans = load_images(args.mnist), configs()
-    counter, images = ModeCounter(digits, load_labels(args.mnist), args.samples), stacked(digits)
+    counter, images = ModeCounter(digits, load_labels(args.mnist).indices, args.samples), stacked(digits)
 
     def timed() -> dict[str, float]:
         return step_seconds({str(n): Trainer(images, plans[n]["default rates"], progress=False).step for n in COUNTS})

@@ -55,7 +55,7 @@ def value_range(array: np.ndarray) -> tuple[float, float]:
 
 def as_bytes(array: np.ndarray, black: float, white: float) -> np.ndarray:
     """uint8, rounded to nearest."""
-    if array.dtype.kind in "ui" and white == 255:
+    if array.dtype.kind in "ui" and (black, white) == (0, 255) and array.min() >= 0 and array.max() <= 255:
         return np.ascontiguousarray(array, np.uint8)
     scaled = (np.array(array, np.float32, order="C") - black) * np.float32(255 / (white - black))
     return scaled.round().clip(0, 255).astype(np.uint8)

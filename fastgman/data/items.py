@@ -33,7 +33,13 @@ class Facts(NamedTuple):
 
 
 class ItemReader:
-    def __init__(self, items: Iterable[tuple[str, Item | Exception]], skip_bad: bool, progress: bool) -> None:
+    def __init__(
+        self,
+        items: Iterable[tuple[str, Item | Exception]],
+        skip_bad: bool,
+        progress: bool,
+        span: tuple[float, float] | None,
+    ) -> None:
         self._items, self._skip_bad, self._progress = items, skip_bad, progress
         self.bad: dict[int, str] = {}  # each skipped item's place, and its name with the reason
         self.facts = list(
@@ -45,7 +51,7 @@ class ItemReader:
         if len({array.dtype.kind.replace("i", "u") for array in extremes}) > 1:
             kinds = " and ".join(sorted({str(array.dtype) for array in extremes}))
             raise DataError(f"its items mix {kinds}, whose ranges differ; give them all one type")
-        self.value_range = value_range(np.stack(extremes)) if extremes else (0, 255)
+        self.value_range = span or (value_range(np.stack(extremes)) if extremes else (0, 255))
 
     def decode_into(self, out: np.ndarray, pads: bool) -> None:
         """Fill uint8 [len(facts), C, S, S]."""
@@ -54,9 +60,9 @@ class ItemReader:
             if isinstance(item, np.ndarray):
                 item = pictures.from_pixels(as_bytes(channels_first(item[None])[0], *self.value_range))
             if isinstance(item, Image.Image):
-                return pictures.to_pixels(item, out.shape[1], out.shape[2], pads)
+                return pictures.to_pixels(item, out.shape[1], (out.shape[2], out.shape[3]), pads)
             with item() as file:
-                return pictures.to_pixels(pictures.opened(file), out.shape[1], out.shape[2], pads)
+                return pictures.to_pixels(pictures.opened(file), out.shape[1], (out.shape[2], out.shape[3]), pads)
 
         count = 0
         for count, pixels in enumerate(self._each(decoded, "decoding", len(out)), 1):
@@ -123,5 +129,5 @@ def _facts_of(item: Item, decodes: bool) -> Facts:
             image = pictures.opened(file)
         facts = Facts(pictures.channels_of(image), image.height, image.width)
         if decodes:
-            pictures.to_pixels(image, facts.channels, 1, pads=False)
+            pictures.to_pixels(image, facts.channels, (1, 1), pads=False)
         return facts

@@ -37,20 +37,22 @@ def from_pixels(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
-def to_pixels(image: Image.Image, channels: int, side: int, pads: bool) -> np.ndarray:
-    """uint8 [channels, side, side]: upright, on white where it is transparent, padded if asked, cropped and resized."""
+def to_pixels(image: Image.Image, channels: int, size: tuple[int, int], pads: bool) -> np.ndarray:
+    """uint8 [channels, *size]: upright, on white where it is transparent, padded if asked, cropped and resized."""
     ImageOps.exif_transpose(image, in_place=True)
     image = _converted(_eight_bit(image), _MODE_OF_CHANNELS[channels])
     if pads:
         image = ImageOps.expand(image, (PADDED_SIDE - MNIST_SIDE) // 2)
-    if image.size == (side, side):
+    height, width = size
+    if image.size == (width, height):
         return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    short = min(image.size)
-    left, top = (image.width - short) // 2, (image.height - short) // 2
-    square = image.crop((left, top, left + short, top + short))
+    wide = max(1, min(image.width, round(image.height * width / height)))
+    high = max(1, min(image.height, round(image.width * height / width)))
+    left, top = (image.width - wide) // 2, (image.height - high) // 2
+    square = image.crop((left, top, left + wide, top + high))
     # Band by band, because Pillow would take a fourth one for alpha and weigh the others by it.
     parts = square.split() if channels == 4 else [square]
-    return np.dstack([np.asarray(part.resize((side, side), Image.Resampling.BICUBIC)) for part in parts]).transpose(
+    return np.dstack([np.asarray(part.resize((width, height), Image.Resampling.BICUBIC)) for part in parts]).transpose(
         2, 0, 1
     )
 

@@ -7,27 +7,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..config.settings import IMAGE_SIZES
+from ..config.sizes import SIDES, is_built_in_size
 from ..errors import DataError
 from ..utils.digests import digest_of
 from .arrays import CHANNELS, as_bytes, channels_first, value_range
 from .datasets import Items
 from .images import Reading
+from .labels import Labels
 from .sources import Contents, contents_of
 
-BUILT_IN_SHAPES = f"[C, S, S] with C in {CHANNELS} and S in {IMAGE_SIZES}"
+BUILT_IN_SHAPES = (
+    f"[C, H, W] with C in {CHANNELS}, and H and W multiples of {SIDES.step} from {SIDES[0]} to {SIDES[-1]}"
+)
 
 
 class Samples:
     """Training data [n, ...], ready to use. Trainers that share them share one digest and one copy on a device."""
 
-    def __init__(self, host: Tensor) -> None:
-        self.host = host
+    def __init__(self, host: Tensor, labels: Labels | None = None) -> None:
+        if labels is not None and len(labels.indices) != len(host):
+            raise DataError(f"there are {len(host):,} images and {len(labels.indices):,} labels")
+        self.host, self.labels = host, labels
         self.resident: dict[torch.device, Tensor] = {}
 
     @cached_property
     def digest(self) -> str:
-        return digest_of(self.host)
+        """It covers the labels, if there are any, but not the names of their classes."""
+        return digest_of(self.host) if self.labels is None else digest_of(self.host, self.labels.indices)
 
 
 def is_image_shape(shape: tuple[int, ...]) -> bool:
@@ -35,7 +41,7 @@ def is_image_shape(shape: tuple[int, ...]) -> bool:
 
 
 def is_built_in_shape(shape: tuple[int, ...]) -> bool:
-    return is_image_shape(shape) and shape[1] == shape[2] and shape[1] in IMAGE_SIZES
+    return is_image_shape(shape) and is_built_in_size(*shape[1:])
 
 
 def load_samples(reading: Reading, shape: tuple[int, ...], any_numbers: bool, converts: bool = False) -> Tensor:
@@ -47,9 +53,9 @@ def load_samples(reading: Reading, shape: tuple[int, ...], any_numbers: bool, co
         with contents_of(reading.source) as contents:
             if isinstance(array := _stacked(contents), np.ndarray) and (samples := _as_given(array, shape)) is not None:
                 return samples
-    if not is_image_shape(shape) or shape[1] != shape[2]:
-        raise DataError(f"images can be fitted to [C, S, S] only, and the generator's samples have shape {shape}")
-    images = reading.images(shape[1], shape[0] if converts else None)
+    if not is_image_shape(shape):
+        raise DataError(f"images can be fitted only to [C, H, W] with C in {CHANNELS}, and the generator makes {shape}")
+    images = reading.images((shape[1], shape[2]), shape[0] if converts else None)
     if images.shape[1] != shape[0]:
         mend = f"convert them with load_images(..., channels={shape[0]})"
         raise DataError(f"the images have {images.shape[1]} channels, and the generator's {shape[0]}; {mend}")

@@ -1,11 +1,10 @@
 """Scores of generated images against real ones."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -13,7 +12,7 @@ from tqdm import tqdm
 from ..config.rules import OFF, SEED, integer, one_of
 from ..config.settings import IMAGE_SIZES, METRICS
 from ..data.images import Reading
-from ..data.labels import as_classes, load_labels
+from ..data.labels import GivenLabels, as_labels, load_labels
 from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
 from ..errors import DataError, RunError
@@ -28,8 +27,6 @@ from .inception import Inception, inception_scores
 _USUAL_COUNT = {"inception": 50_000, "classifier": 10_000}
 _AT_ONCE = {"inception": 50, "classifier": 500}
 _COVERED = 0.2  # a class is covered when it has this much of its share among the real images
-
-Labels = Sequence[Any] | np.ndarray | Tensor
 
 
 class _Prepared(NamedTuple):
@@ -70,7 +67,7 @@ class Evaluator:
         *,
         count: int | None = None,
         seed: int = 0,
-        labels: Labels | None = None,
+        labels: GivenLabels | None = None,
         inception_weights: str | PathLike[str] | None = None,
         device: str | torch.device | None = None,
         progress: bool = False,
@@ -81,7 +78,8 @@ class Evaluator:
         if metric == "inception" or (metric == "auto" and inception_weights is not None):
             self._labels = None
         else:
-            self._labels = load_labels(self._data) if labels is None else as_classes(labels)
+            found = load_labels(self._data) if labels is None else as_labels(labels)
+            self._labels = None if found is None else found.indices
         if metric == "classifier" and self._labels is None:
             raise DataError("the classifier's scores need labels of two or more classes, and the data bring none")
         self.metric = "inception" if self._labels is None else "classifier"

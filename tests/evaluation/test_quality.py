@@ -38,7 +38,7 @@ def test_the_frechet_distance_equals_the_closed_form():
 
 @pytest.fixture(scope="module")
 def digits():
-    return load_images(None), load_labels(None), Evaluator(None, count=2000)
+    return load_images(None), load_labels(None).indices, Evaluator(None, count=2000)
 
 
 def test_real_blurred_and_one_class_digits_are_ranked_rightly(digits):
@@ -99,7 +99,7 @@ def test_labels_come_from_every_labelled_source(tmp_path):
         (tmp_path / "tree" / name).parent.mkdir(parents=True)
         Image.new("L", (16, 16)).save(tmp_path / "tree" / name)
     for source in (*tmp_path.iterdir(), TensorDataset(images, torch.tensor(labels))):
-        assert load_labels(source).tolist() == [2, 0, 2, 1], source
+        assert load_labels(source).indices.tolist() == [2, 0, 2, 1], source
     for name in ("train", "validation", "01000"):
         shutil.copytree(tmp_path / "tree" / "val" / "b", tmp_path / "splits" / name)
     for source in (
