@@ -11,7 +11,7 @@ from ..config.settings import BACKENDS, METRICS, TRAINING_COUNT
 from .settings import add_settings
 
 DATA = (
-    "a folder or zip of images; an IDX file or its folder; a CIFAR-10 folder; a .npy or .npz file; or mnist, "
+    "a folder, zip or tar of images; a .npy, .npz, HDF5, parquet, IDX or pixel CSV file; a CIFAR folder; or mnist, "
     "fashion-mnist, cifar10, celeba, or demo for 5,000 MNIST digits"
 )
 RUN = "a run's folder, or a checkpoint"
@@ -27,6 +27,13 @@ def add_seed(command: ArgumentParser) -> None:
 
 def add_reading(command: ArgumentParser) -> None:
     command.add_argument("--skip-bad", action="store_true", help="leave out images that cannot be read")
+    command.add_argument(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="the pixel values that mean black and white, such as 0 4095 (default: taken from the data)",
+    )
 
 
 def add_scoring(command: ArgumentParser) -> None:
@@ -54,7 +61,7 @@ def reading_of(args: Namespace) -> Any:
     from ..data.images import Reading
 
     progress = vars(args).get("progress", True) and os.environ.get("RANK", "0") == "0"
-    return Reading(args.data, vars(args).get("channels"), args.skip_bad, progress)
+    return Reading(args.data, vars(args).get("channels"), args.skip_bad, progress, args.value_range)
 
 
 def evaluator_of(args: Namespace, data: Any) -> Any:
