@@ -4,14 +4,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .by_image import tile_of_images
-from .launching import grouped, launch, of_group
+from .by_image import load_images
+from .launching import group_ptr, grouped, launch
 
 _BLOCK = 64
 
 
 @triton.jit
-def _kernel(
+def linear_head_wgrad_kernel(
     activations: tl.tuple, scale: tl.tuple, s: tl.tuple, weight_out: tl.tuple, bias_out: tl.tuple,
     IMAGES: tl.constexpr, FEATURES: tl.constexpr, BATCH: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -19,18 +19,18 @@ def _kernel(
     products, sums = tl.zeros([BLOCK, BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
     for first in range(0, IMAGES, BLOCK):
         images = first + tl.arange(0, BLOCK)
-        x, _offsets, _inside = tile_of_images(
-            of_group(activations, group), images, features, IMAGES, FEATURES, BATCH, CHANNELS
+        x, _offsets, _inside = load_images(
+            group_ptr(activations, group), images, features, IMAGES, FEATURES, BATCH, CHANNELS
         )
-        products += x * tl.load(of_group(scale, group) + images, images < IMAGES, 0.0)[:, None]
-        sums += tl.load(of_group(s, group) + images, images < IMAGES, 0.0)
-    tl.store(of_group(weight_out, group) + features, tl.sum(products, 0), features < FEATURES)
-    tl.store(of_group(bias_out, group), tl.sum(sums), tl.program_id(0) == 0)
+        products += x * tl.load(group_ptr(scale, group) + images, images < IMAGES, 0.0)[:, None]
+        sums += tl.load(group_ptr(s, group) + images, images < IMAGES, 0.0)
+    tl.store(group_ptr(weight_out, group) + features, tl.sum(products, 0), features < FEATURES)
+    tl.store(group_ptr(bias_out, group), tl.sum(sums), tl.program_id(0) == 0)
 
 
 def linear_head_gradient(activations: Tensor, scale: Tensor, s: Tensor, weight_out: Tensor, bias_out: Tensor) -> None:
     features = weight_out[0].numel()
-    launch(_kernel, (triton.cdiv(features, _BLOCK), len(s)), s)(
+    launch(linear_head_wgrad_kernel, (triton.cdiv(features, _BLOCK), len(s)), s)(
         *map(grouped, (activations, scale, s, weight_out, bias_out)),
         s[0].numel(),
         features,

@@ -33,7 +33,7 @@ def log_d_slope(x: tl.tensor, squash: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _forward_kernel(
+def log_loss_fwd_kernel(
     logits: tl.tensor,
     losses: tl.tensor,
     batch: tl.tensor,
@@ -56,7 +56,7 @@ def _forward_kernel(
 
 
 @triton.jit
-def _backward_kernel(
+def log_loss_bwd_kernel(
     logits: tl.tensor,
     upstream: tl.tensor,
     gradients: tl.tensor,
@@ -83,7 +83,7 @@ def _scalars(logits: Tensor, real: bool, epsilon: float) -> tuple[Any, ...]:
 @torch.library.custom_op("fastgman::log_loss_backward", mutates_args=())
 def _backward(logits: Tensor, upstream: Tensor, real: bool, epsilon: float) -> Tensor:
     gradients = _new_gradients(logits)
-    launch(_backward_kernel, (triton.cdiv(logits.numel(), _BLOCK),), logits)(
+    launch(log_loss_bwd_kernel, (triton.cdiv(logits.numel(), _BLOCK),), logits)(
         logits, upstream, gradients, logits.numel(), upstream.stride(0), *_scalars(logits, real, epsilon), _BLOCK
     )
     return gradients
@@ -93,7 +93,7 @@ def _backward(logits: Tensor, upstream: Tensor, real: bool, epsilon: float) -> T
 def log_loss(logits: Tensor, real: bool, epsilon: float) -> Tensor:
     """[N, B] -> float32 [N]."""
     losses = _new_losses(logits)
-    launch(_forward_kernel, (len(logits),), logits)(logits, losses, *_scalars(logits, real, epsilon), _BLOCK)
+    launch(log_loss_fwd_kernel, (len(logits),), logits)(logits, losses, *_scalars(logits, real, epsilon), _BLOCK)
     return losses
 
 

@@ -10,9 +10,9 @@ from ..config.settings import MEANS
 from ..method.game import NADIR_MARGIN, NADIR_SLACK, Game
 from ..ops import NoKernelError
 from ..ops.losses import GeneratorsSide
-from .launching import dense, fitting, grouped, in_memory_order, launch
+from .launching import block_size, dense, grouped, in_memory_order, launch
 from .log_loss import log_d, log_d_slope, squashing
-from .reductions import arrives_last, new_parts, tallies_for, total_of
+from .reductions import column_sums, counters_for, is_last_program, new_partials
 from .scalar_math import log_sigmoid, one_less_exp, sigmoid
 from .soft_mean import soft_mean_of
 
@@ -142,7 +142,7 @@ def _play(
 
 
 @triton.jit
-def _kernel(
+def loss_kernel(
     real: tl.tuple, fake: tl.tuple, s: tl.tensor, side: tl.tuple, scratch: tl.tuple, squash: tl.tuple, lam: tl.float32,
     reward: tl.float32, RULES: tl.constexpr, SAMPLES: tl.constexpr, PARTS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -152,8 +152,8 @@ def _kernel(
         part = tl.program_id(0) - 1
         places = part * _SAMPLES + tl.arange(0, _SAMPLES)
         tl.store(scratch[0] + part, tl.sum(tl.load(side[1] + places, places < SAMPLES, 0.0)))
-        if arrives_last(scratch[1], PARTS):
-            total = tl.sum(total_of(scratch[0], tl.arange(0, 1), PARTS, 1))
+        if is_last_program(scratch[1], PARTS):
+            total = tl.sum(column_sums(scratch[0], tl.arange(0, 1), PARTS, 1))
             tl.store(side[4] + 3 * RULES.count + 3, total / SAMPLES)
 
 
@@ -165,7 +165,7 @@ def loss(game: Game, real: Tensor, fake: Tensor, s: Tensor | None, side: Generat
         )
     rows = triton.next_power_of_2(count)
     rules = _Rules(
-        config.objective, config.aggregate, config.learns_lam, count, batch, rows, fitting(batch, 1, _LOGITS // rows)
+        config.objective, config.aggregate, config.learns_lam, count, batch, rows, block_size(batch, 1, _LOGITS // rows)
     )
     lam = float(config.lam) if config.aggregate in MEANS and not config.learns_lam else 0.0
     tensors, scratch, samples, parts = None, None, 0, 0
@@ -173,8 +173,8 @@ def loss(game: Game, real: Tensor, fake: Tensor, s: Tensor | None, side: Generat
         ordered = in_memory_order(side.samples)
         tensors, samples = tuple(map(dense, side._replace(samples=ordered.contiguous()))), ordered.numel()
         parts = triton.cdiv(samples, _SAMPLES.value)
-        scratch = new_parts(real, parts), tallies_for(side.stats)
-    launch(_kernel, (1 + parts,), real)(
+        scratch = new_partials(real, parts), counters_for(side.stats)
+    launch(loss_kernel, (1 + parts,), real)(
         grouped(real), grouped(fake), None if s is None else dense(s), tensors, scratch, squashing(config.epsilon), lam,
         float(config.lam_reward), rules, samples, parts,
     )  # fmt: skip

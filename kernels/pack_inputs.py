@@ -4,13 +4,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launching import grouped, launch, of_group
+from .launching import group_ptr, grouped, launch
 
 _BLOCK = 1024
 
 
 @triton.jit
-def places_in_images(
+def image_offsets(
     strides: tl.tuple, rows: tl.tensor, channels: tl.tensor, SIDE: tl.constexpr, BATCH: tl.constexpr
 ) -> tl.tensor:
     """The offsets in images [·, B, C, H, W] of the rows (y, x, image) of one block of a map."""
@@ -24,7 +24,7 @@ def strides_of(images: Tensor) -> tuple[int, ...]:
 
 
 @triton.jit
-def _kernel(
+def pack_inputs_kernel(
     blocks: tl.tuple,
     strides: tl.tuple,
     out: tl.tuple,
@@ -36,12 +36,12 @@ def _kernel(
     COUNT: tl.constexpr = SIDE * SIDE * BATCH * CHANNELS
     group, places = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     for block in tl.static_range(len(blocks)):
-        offsets = places_in_images(strides[block], places // CHANNELS, places % CHANNELS, SIDE, BATCH)
+        offsets = image_offsets(strides[block], places // CHANNELS, places % CHANNELS, SIDE, BATCH)
         pixels = tl.load(blocks[block] + group.to(tl.int64) * strides[block][0] + offsets, places < COUNT, 0.0)
-        tl.store(of_group(out, group) + block * COUNT + places, pixels, places < COUNT)
+        tl.store(group_ptr(out, group) + block * COUNT + places, pixels, places < COUNT)
 
 
 def pack_inputs(blocks: tuple[Tensor, ...], out: Tensor) -> None:
-    launch(_kernel, (triton.cdiv(out[0, 0].numel(), _BLOCK), len(out)), out)(
+    launch(pack_inputs_kernel, (triton.cdiv(out[0, 0].numel(), _BLOCK), len(out)), out)(
         blocks, tuple(map(strides_of, blocks)), grouped(out), *out.shape[3:], _BLOCK
     )

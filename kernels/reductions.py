@@ -1,6 +1,6 @@
-"""Sums over the programs of one launch. Each stores its part, and the last to arrive adds the parts in a fixed order.
+"""Sums over a kernel's programs. Each program stores a partial sum, and those are added in a fixed order.
 
-Float atomics would make runs differ, and a second launch costs more than this.
+Float atomics would make runs differ.
 """
 
 from weakref import WeakKeyDictionary
@@ -10,38 +10,41 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_TALLIES: WeakKeyDictionary[torch.UntypedStorage, dict[tuple[int, int], Tensor]] = WeakKeyDictionary()
+_COUNTERS: WeakKeyDictionary[torch.UntypedStorage, dict[tuple[int, int], Tensor]] = WeakKeyDictionary()
 
 
-def tallies_for(out: Tensor, count: int = 1) -> Tensor:
+def new_partials(like: Tensor, *shape: int) -> Tensor:
+    """Room for partial sums, on the device of `like`."""
+    return like.new_empty(shape, dtype=torch.float32)
+
+
+def counters_for(out: Tensor, count: int = 1) -> Tensor:
     """int32 counters, which every launch leaves at 0. They belong to an output, so runs side by side share none."""
-    known, key = _TALLIES.setdefault(out.untyped_storage(), {}), (int(out.storage_offset()), count)
+    known = _COUNTERS.setdefault(out.untyped_storage(), {})
+    key = int(out.storage_offset()), count
     if key not in known:
         known[key] = out.new_zeros(count, dtype=torch.int32)
     return known[key]
 
 
-def new_parts(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=torch.float32)
-
-
 @triton.jit
-def arrives_last(tally: tl.tensor, programs: tl.tensor) -> tl.tensor:
-    """True in one of the programs, which then sees what all of them have stored."""
-    tl.debug_barrier()  # one thread counts, and its release must cover the other threads' stores
-    last = tl.atomic_add(tally, 1, sem="acq_rel") == programs - 1
-    tl.store(tally, 0, last)
+def is_last_program(counter: tl.tensor, programs: tl.tensor) -> tl.tensor:
+    """True in the last program to get here, which then sees what all of them have stored."""
+    tl.debug_barrier()  # One thread counts, and its release must cover the other threads' stores.
+    last = tl.atomic_add(counter, 1, sem="acq_rel") == programs - 1
+    tl.store(counter, 0, mask=last)
     return last
 
 
 @triton.jit
-def total_of(parts: tl.tensor, columns: tl.tensor, COUNT: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
-    """Some column sums of a matrix [COUNT, WIDTH]."""
-    AT_ONCE: tl.constexpr = max(2048 // columns.shape[0], 1)
-    totals = tl.zeros([AT_ONCE, columns.shape[0]], tl.float32)
-    for first in tl.range(0, COUNT, AT_ONCE, loop_unroll_factor=2):
-        rows = first + tl.arange(0, AT_ONCE)
-        inside = (rows < COUNT)[:, None] & (columns < WIDTH)[None, :]
-        # Past this multiprocessor's cache, which does not see the others' stores.
-        totals += tl.load(parts + rows[:, None] * WIDTH + columns[None, :], inside, 0.0, cache_modifier=".cg")
-    return tl.sum(totals, 0)
+def column_sums(partials: tl.tensor, columns: tl.tensor, COUNT: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
+    """The sums of some columns of a matrix [COUNT, WIDTH]."""
+    BLOCK_M: tl.constexpr = max(2048 // columns.shape[0], 1)
+    acc = tl.zeros([BLOCK_M, columns.shape[0]], tl.float32)
+    for start in tl.range(0, COUNT, BLOCK_M, loop_unroll_factor=2):
+        rows = start + tl.arange(0, BLOCK_M)
+        offsets = rows[:, None] * WIDTH + columns[None, :]
+        mask = (rows < COUNT)[:, None] & (columns < WIDTH)[None, :]
+        # The load bypasses this multiprocessor's cache, which does not see the others' stores.
+        acc += tl.load(partials + offsets, mask=mask, other=0.0, cache_modifier=".cg")
+    return tl.sum(acc, 0)

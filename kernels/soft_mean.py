@@ -64,7 +64,7 @@ def _row(
 
 
 @triton.jit
-def _forward_kernel(
+def soft_mean_fwd_kernel(
     values: tl.tensor, lam: tl.tensor, means: tl.tensor, count: tl.tensor, KIND: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
@@ -73,7 +73,7 @@ def _forward_kernel(
 
 
 @triton.jit
-def _backward_kernel(
+def soft_mean_bwd_kernel(
     values: tl.tensor,
     lam: tl.tensor,
     upstream: tl.tensor,
@@ -101,7 +101,7 @@ def _launch(kernel: Any, values: Tensor, kind: str, *tensors: Tensor) -> None:
 @torch.library.custom_op("fastgman::soft_mean_backward", mutates_args=())
 def _backward(values: Tensor, lam: Tensor, upstream: Tensor, kind: str) -> tuple[Tensor, Tensor]:
     gradients = _new_gradients(values)
-    _launch(_backward_kernel, values, kind, lam, upstream.contiguous(), *gradients)
+    _launch(soft_mean_bwd_kernel, values, kind, lam, upstream.contiguous(), *gradients)
     return gradients
 
 
@@ -109,7 +109,7 @@ def _backward(values: Tensor, lam: Tensor, upstream: Tensor, kind: str) -> tuple
 def soft_mean(values: Tensor, lam: Tensor, kind: str) -> Tensor:
     """[..., N] and a scalar λ -> float32 [...]."""
     means = _new_means(values)
-    _launch(_forward_kernel, values, kind, lam, means)
+    _launch(soft_mean_fwd_kernel, values, kind, lam, means)
     return means
 
 

@@ -27,11 +27,11 @@ def test_the_kernels_compile_within_registers_and_shared_memory(capability):
     result = compiling(f"tests.kernels.production:{launcher}", capability)
     assert result.returncode == 0, result.stderr
     for name in OPS:
-        assert f"sm_{capability} fastgman.kernels.{name}._kernel" in result.stdout
+        assert f"sm_{capability} fastgman.kernels.{name}." in result.stdout
     for name in ("log_loss", "soft_mean"):
-        assert f"{name}._backward_kernel" in result.stdout
-    for name in ("conv", "conv_transpose", "weight_gradient", "transpose_norm", "conv_norm_backward"):
-        assert f".{name}._kernel wide" in result.stdout
+        assert f"{name}_bwd_kernel" in result.stdout
+    for name in ("conv_fwd", "conv_transpose", "conv_wgrad", "transpose_norm", "conv_norm_backward"):
+        assert f".{name}_kernel wide" in result.stdout
 
 
 @pytest.mark.parametrize("count", [1, 5, 64])

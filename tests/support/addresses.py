@@ -23,7 +23,9 @@ def checking_addresses():
     extents, written = [], []
 
     def on_launch(launch, kernel, grid, args, kwargs):
-        extents[:] = [_extent(arg) for arg in tree_leaves(args) if isinstance(arg, torch.Tensor) and arg.numel()]
+        extents[:] = [
+            _extent(arg) for arg in tree_leaves((args, kwargs)) if isinstance(arg, torch.Tensor) and arg.numel()
+        ]
         written[:] = [np.zeros(0, np.uint64)]
         launch(*args, **kwargs)
         addresses = np.concatenate(written)

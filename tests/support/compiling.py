@@ -56,7 +56,9 @@ def configuration(kernel, args):
         plain = arg is None or isinstance(arg, bool | str) or hasattr(arg, "depth") or hasattr(arg, "objective")
         return arg if plain else type(arg)
 
-    blocks = [arg for name, arg in zip(kernel.arg_names, args, strict=True) if name in ("BLOCK", "ROWS", "COLUMNS")]
+    blocks = [
+        arg for name, arg in zip(kernel.arg_names, args, strict=True) if name.startswith(("BLOCK", "ROWS", "COLUMNS"))
+    ]
     return kernel, *blocks, *map(kind, tree_leaves(args))
 
 
@@ -77,10 +79,12 @@ def check_wide_layer(name, compiled, args):
 
 def main(launcher, *capabilities):
     def compile_only(launch, kernel, grid, args, kwargs):
+        options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
+        args = [*args, *(kwargs[name] for name in kernel.arg_names[len(args) :])]
         if (key := configuration(kernel, args)) in seen:
             return
         seen.add(key)
-        compiled = kernel.run(*args, grid=grid, warmup=True, **kwargs)
+        compiled = kernel.run(*args, grid=grid, warmup=True, **options)
         name, used = f"{kernel.fn.__module__}.{kernel.fn.__name__}", resources(compiled)
         print(f"sm_{compiled.metadata.target.arch} {name}{check_wide_layer(name, compiled, args)} {used}", flush=True)
         assert used["STACK"] == 0, f"{name} spills registers"
