@@ -7,7 +7,7 @@ from torch import Tensor
 from ..ops.activations import Activation
 from .activations import activate_tile, activation_args
 from .by_image import load_images
-from .launching import block_size, group_ptr, grouped, launch
+from .launching import block_size, group_ptr, grouped, launch, wait_for_previous_kernel
 
 _ELEMENTS = 2048
 
@@ -18,6 +18,7 @@ def linear_head_kernel(
     keep: tl.tuple, scale: tl.tuple, IMAGES: tl.constexpr, FEATURES: tl.constexpr, BATCH: tl.constexpr,
     CHANNELS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
+    wait_for_previous_kernel()
     group, images = tl.program_id(1), tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     products = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, FEATURES, COLUMNS):

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .by_image import load_images
-from .launching import group_ptr, grouped, launch
+from .launching import group_ptr, grouped, launch, wait_for_previous_kernel
 
 _BLOCK = 64
 
@@ -15,6 +15,7 @@ def linear_head_wgrad_kernel(
     activations: tl.tuple, scale: tl.tuple, s: tl.tuple, weight_out: tl.tuple, bias_out: tl.tuple,
     IMAGES: tl.constexpr, FEATURES: tl.constexpr, BATCH: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
+    wait_for_previous_kernel()
     group, features = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     products, sums = tl.zeros([BLOCK, BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
     for first in range(0, IMAGES, BLOCK):

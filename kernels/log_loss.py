@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launching import launch
+from .launching import launch, wait_for_previous_kernel
 from .scalar_math import log1p, log_sigmoid, sigmoid
 
 _BLOCK = 256
@@ -43,6 +43,7 @@ def log_loss_fwd_kernel(
     squash: tl.tuple,
     BLOCK: tl.constexpr,
 ) -> None:
+    wait_for_previous_kernel()
     row = tl.program_id(0).to(tl.int64)
     total = tl.zeros([BLOCK], tl.float32)
     start = row * 0
@@ -69,6 +70,7 @@ def log_loss_bwd_kernel(
     squash: tl.tuple,
     BLOCK: tl.constexpr,
 ) -> None:
+    wait_for_previous_kernel()
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     row, column, inside = index // batch, index % batch, index < count
     x = sign * tl.load(logits + row * row_stride + column * column_stride, inside, 0.0).to(tl.float32)

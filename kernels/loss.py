@@ -10,7 +10,7 @@ from ..config.settings import MEANS
 from ..method.game import NADIR_MARGIN, NADIR_SLACK, Game
 from ..ops import NoKernelError
 from ..ops.losses import GeneratorsSide
-from .launching import block_size, dense, grouped, in_memory_order, launch
+from .launching import block_size, dense, grouped, in_memory_order, launch, wait_for_previous_kernel
 from .log_loss import log_d, log_d_slope, squashing
 from .reductions import column_sums, counters_for, is_last_program, new_partials
 from .scalar_math import log_sigmoid, one_less_exp, sigmoid
@@ -146,6 +146,7 @@ def loss_kernel(
     real: tl.tuple, fake: tl.tuple, s: tl.tensor, side: tl.tuple, scratch: tl.tuple, squash: tl.tuple, lam: tl.float32,
     reward: tl.float32, RULES: tl.constexpr, SAMPLES: tl.constexpr, PARTS: tl.constexpr,
 ) -> None:  # fmt: skip
+    wait_for_previous_kernel()
     if tl.program_id(0) == 0:
         _play(real, fake, s, side, squash, lam, reward, RULES)
     elif side is not None:  # the other programs find the samples' mean

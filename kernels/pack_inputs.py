@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launching import group_ptr, grouped, launch
+from .launching import group_ptr, grouped, launch, wait_for_previous_kernel
 
 _BLOCK = 1024
 
@@ -33,6 +33,7 @@ def pack_inputs_kernel(
     CHANNELS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    wait_for_previous_kernel()
     COUNT: tl.constexpr = SIDE * SIDE * BATCH * CHANNELS
     group, places = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     for block in tl.static_range(len(blocks)):

@@ -1,6 +1,7 @@
 """Sums over a kernel's programs. Each program stores a partial sum, and those are added in a fixed order.
 
-Float atomics would make runs differ.
+Float atomics would make runs differ. `sum_partials` adds by a second launch, which costs under 2 µs and is as parallel
+as the sum is wide. A few thousand numbers are left to the last program that finishes, which saves that launch.
 """
 
 from weakref import WeakKeyDictionary
@@ -10,12 +11,79 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launching import block_size, group_ptr, grouped, launch, wait_for_previous_kernel
+
+_BLOCK_ELEMENTS = 2048
 _COUNTERS: WeakKeyDictionary[torch.UntypedStorage, dict[tuple[int, int], Tensor]] = WeakKeyDictionary()
 
 
 def new_partials(like: Tensor, *shape: int) -> Tensor:
     """Room for partial sums, on the device of `like`."""
     return like.new_empty(shape, dtype=torch.float32)
+
+
+@triton.jit
+def _sum_block(
+    partials: tl.tuple,
+    out: tl.tuple,
+    block: tl.tensor,
+    SPLITS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> None:
+    group = tl.program_id(1)
+    columns = block * BLOCK_N + tl.arange(0, BLOCK_N)
+    acc = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
+    for start in range(0, SPLITS, BLOCK_M):
+        rows = start + tl.arange(0, BLOCK_M)
+        offsets = rows[:, None] * WIDTH + columns[None, :]
+        mask = (rows < SPLITS)[:, None] & (columns < WIDTH)[None, :]
+        acc += tl.load(group_ptr(partials, group) + offsets, mask=mask, other=0.0)
+    tl.store(group_ptr(out, group) + columns, tl.sum(acc, 0), mask=columns < WIDTH)
+
+
+@triton.jit
+def sum_partials_kernel(
+    partials: tl.tuple,
+    out: tl.tuple,
+    bias_partials: tl.tuple,
+    bias_out: tl.tuple,
+    SPLITS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BIAS_WIDTH: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> None:
+    wait_for_previous_kernel()
+    BLOCKS: tl.constexpr = (WIDTH + BLOCK_N - 1) // BLOCK_N
+    block = tl.program_id(0)
+    if block < BLOCKS:
+        _sum_block(partials, out, block, SPLITS, WIDTH, BLOCK_M, BLOCK_N)
+    elif bias_out is not None:
+        _sum_block(bias_partials, bias_out, block - BLOCKS, SPLITS, BIAS_WIDTH, BLOCK_M, BLOCK_N)
+
+
+def sum_partials(
+    partials: Tensor, out: Tensor, bias_partials: Tensor | None = None, bias_out: Tensor | None = None
+) -> None:
+    """Add `partials` [G, splits, width] into `out` [G, ...]. A second such pair shares the launch."""
+    groups, splits, width = partials.shape
+    bias_width = 0 if bias_partials is None else bias_partials.shape[2]
+    # A narrow result has many splits, so its programs take few columns and many rows at a time.
+    block_n = 256 if width > 4096 else block_size(width, 1, 32)
+    grid = triton.cdiv(width, block_n) + triton.cdiv(bias_width, block_n), groups
+    launch(sum_partials_kernel, grid, out)(
+        partials=grouped(partials),
+        out=grouped(out),
+        bias_partials=grouped(bias_partials),
+        bias_out=grouped(bias_out),
+        SPLITS=splits,
+        WIDTH=width,
+        BIAS_WIDTH=bias_width,
+        BLOCK_M=_BLOCK_ELEMENTS // block_n,
+        BLOCK_N=block_n,
+    )
 
 
 def counters_for(out: Tensor, count: int = 1) -> Tensor:

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..method.formulas import MAGNITUDE_FLOOR
-from .launching import launch
+from .launching import launch, wait_for_previous_kernel
 from .scalar_math import log1p
 
 _FLOOR = tl.constexpr(MAGNITUDE_FLOOR)
@@ -67,6 +67,7 @@ def _row(
 def soft_mean_fwd_kernel(
     values: tl.tensor, lam: tl.tensor, means: tl.tensor, count: tl.tensor, KIND: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
+    wait_for_previous_kernel()
     row = tl.program_id(0).to(tl.int64)
     mean, _by_values, _by_lam, _weights = _row(values + row * count, lam, count, KIND, BLOCK)
     tl.store(means + row, mean)
@@ -83,6 +84,7 @@ def soft_mean_bwd_kernel(
     KIND: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    wait_for_previous_kernel()
     row = tl.program_id(0).to(tl.int64)
     _mean, by_values, by_lam, _weights = _row(values + row * count, lam, count, KIND, BLOCK)
     weight, columns = tl.load(upstream + row).to(tl.float32), tl.arange(0, BLOCK)

@@ -50,7 +50,7 @@ def spec_of(shape, **settings):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "dtype"),
+    ("spec", "dtype"),
     [
         (spec_of((3, 16, 16), discriminators=2, batch_size=1, latent_dim=17, penalty="r1"), torch.float32),
         (spec_of((1, 16, 16), discriminators=2, batch_size=3, width=48, slope=0, split_batch=False), HALF),

@@ -87,6 +87,8 @@ def main(launcher, *capabilities):
         compiled = kernel.run(*args, grid=grid, warmup=True, **options)
         name, used = f"{kernel.fn.__module__}.{kernel.fn.__name__}", resources(compiled)
         print(f"sm_{compiled.metadata.target.arch} {name}{check_wide_layer(name, compiled, args)} {used}", flush=True)
+        waits = "griddepcontrol.wait" in compiled.asm["ptx"]
+        assert waits or not compiled.metadata.launch_pdl, f"{name} does not wait for the previous kernel"
         assert used["STACK"] == 0, f"{name} spills registers"
         assert compiled.metadata.shared <= SHARED_BYTES, f"{name} needs too much shared memory"
 
