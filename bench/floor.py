@@ -13,7 +13,7 @@ from fastgman.engine.step import Engine
 from fastgman.models.spec import RunSpec
 from fastgman.models.state import initial_state
 from fastgman.ops import Ops
-from fastgman.utils.devices import compute_dtype, deterministic_mode
+from fastgman.utils.devices import deterministic_mode
 
 from .timing import seconds_of
 from .workloads import images_for
@@ -65,6 +65,6 @@ def _rates(device: torch.device, dtype: torch.dtype) -> dict[str, float]:
 
 
 def floor_of(workload: RunSpec, device: torch.device) -> dict[str, float]:
-    dtype = compute_dtype(workload.config.precision, device, pixels=True)
+    dtype = workload.compute_dtype(device)
     work, rates = work_of(workload, dtype), _rates(device, dtype)
     return dict(work) | {f"{name}_ms": round(1e3 * work[name] / rate, 4) for name, rate in rates.items()}

@@ -13,6 +13,7 @@ from fastgman.data.batches import Draws
 from fastgman.data.feeds import Resident
 from fastgman.models.spec import RunSpec
 from fastgman.models.state import ADAM_MEAN, GENERATOR, RAW_LAM
+from fastgman.models.state import Batch as Inputs
 from fastgman.ops import Ops
 
 from .stock import Batch, Stock
@@ -32,7 +33,7 @@ def _batch(workload: RunSpec, device: torch.device) -> Batch:
     zeros = torch.zeros(1, count, 1, 1, 1)
     shares = (
         Draws(workload, Resident(images, workload.config, Ops()), Ops())
-        .critic_pass(torch.tensor(0), zeros, zeros + 1)
+        .critic_pass(torch.tensor(0), Inputs(zeros), zeros + 1)
         .blocks[-1][0]
     )
     return (images / 127.5 - 1).to(device), latents.to(device), shares.to(device)

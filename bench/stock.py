@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fastgman.engine.graph import capture
-from fastgman.method.game import INITIAL_RAW_LAM, penalties_of
+from fastgman.method.game import INITIAL_RAW_LAM
 from fastgman.models.networks import Networks
 from fastgman.models.spec import RunSpec
 
@@ -24,7 +24,7 @@ class Stock:
 
     def __init__(self, workload: RunSpec, data: Tensor, flavour: Flavour, device: torch.device) -> None:
         self.config, self.flavour, self.data = workload.config, flavour, data.to(device)
-        networks = Networks(workload)
+        self._penalty, networks = workload.penalty, Networks(workload)
         stacked = {"grouped": Grouped, "vmap": Vmapped}.get(flavour.bank)
         bank = (
             ByFamily(stacked, networks.discriminators, workload.families) if stacked else Loop(networks.discriminators)
@@ -43,7 +43,7 @@ class Stock:
         )
         self._generator_adam, self._critic_adam = (
             adam([*self._generator_weights, self.raw_lam], self.config.lr),
-            adam(self._weights.values(), self.config.critic_lr),
+            adam(self._weights.values(), workload.discriminator_adam.lr),
         )
         self._generate = self._compiled(self.generator)
 
@@ -126,7 +126,7 @@ class GmanStar(Stock):
         if config.penalty:
             real_logits, pull_back = torch.func.vjp(partial(self._logits, critics), real)
             squares = pull_back(torch.ones_like(real_logits))[0].square().flatten(1).sum(1)
-            penalty = penalties_of(config, squares.view(config.discriminators, 1, -1)).sum()
+            penalty = self._penalty.of(squares.view(config.discriminators, 1, -1)).sum()
         else:
             real_logits = self._logits(critics, real)
         d_real, d_fake = (

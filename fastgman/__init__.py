@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .evaluation.gmam import gmam
     from .evaluation.quality import Evaluator, evaluate
     from .evaluation.table import compare
-    from .method.game import Stats
+    from .method.stats import Stats
     from .runs.loading import load
     from .runs.run import Run
     from .training.sweeps import sweep
@@ -44,7 +44,7 @@ __all__ = [
 _LAZY = {
     "Evaluator": ".evaluation.quality",
     "Run": ".runs.run",
-    "Stats": ".method.game",
+    "Stats": ".method.stats",
     "Trainer": ".training.trainer",
     "compare": ".evaluation.table",
     "evaluate": ".evaluation.quality",

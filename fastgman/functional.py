@@ -2,17 +2,17 @@
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .config.rules import FLAG, number, one_of
-from .config.settings import EPSILON, MEANS
+from .config.settings import EPSILON
 from .engine.dispatch.availability import why_no_kernels
 from .errors import SettingError
-from .method import formulas
+from .method import aggregates, formulas
+from .utils.torch_internals import is_transformed
 
 __all__ = ["soft_mean", "squashed_log_loss"]
 
-_KIND, _LAM = one_of(*MEANS), number()
+_KIND, _LAM = one_of(*aggregates.MEANS), number()
 _LONGEST_KERNEL_ROW = 4096  # the soft mean's kernel holds a row in registers
 
 
@@ -47,21 +47,16 @@ def soft_mean(values: Tensor, lam: Tensor | float, kind: str = "arithmetic") -> 
         raise SettingError(f"lam must be one number; got a tensor of shape {tuple(lam.shape)}")
     lam = lam.reshape(()).to(values.device, dtype)
     if not _suits_kernels(values) or values.shape[-1] > _LONGEST_KERNEL_ROW:
-        return formulas.soft_mean(values, lam, kind)
+        return aggregates.soft_mean(formulas.widen(values), lam, kind)
     from .kernels.soft_mean import soft_mean
 
     return soft_mean(values, lam, kind)
 
 
 def _suits_kernels(tensor: Tensor) -> bool:
-    return (
-        not _is_transformed() and tensor.is_cuda and tensor.dtype != torch.float64 and _has_kernels(tensor.device.index)
-    )
-
-
-def _is_transformed() -> bool:
-    """The kernels have a backward pass, and no rules for torch.func or for forward mode."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    if is_transformed():  # the kernels have a backward pass, and no rules for torch.func or for forward mode
+        return False
+    return tensor.is_cuda and tensor.dtype != torch.float64 and _has_kernels(tensor.device.index)
 
 
 @torch.compiler.assume_constant_result

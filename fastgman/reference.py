@@ -6,15 +6,16 @@ from torch import Tensor, nn
 from .data.batches import Draws, Pass
 from .data.feeds import Feed
 from .method.autograd_pass import run_discriminators
-from .method.game import Game
 from .models.networks import Networks, forward_with_masks
-from .models.spec import RunSpec
+from .models.spec import AdamSpec, RunSpec
 from .models.state import (
     ADAM_MEAN,
     ADAM_SQUARE,
     AVERAGE,
+    DRAWN,
     RAW_LAM,
     STEP,
+    Batch,
     State,
     booster_state,
     copied,
@@ -31,34 +32,35 @@ class Reference:
         self._config, self._draws = config, Draws(spec, feed, Ops())
         self._networks = Networks(spec).to(feed.device, dtype)
         self._raw_lam = torch.zeros((), dtype=dtype, device=feed.device, requires_grad=True)
-        self._game = Game(config, self._raw_lam)
+        self._game = spec.new_game(self._raw_lam)
         self._steps_done = torch.tensor(0, device=feed.device)
         self._weights = weights_of(self._networks) | {RAW_LAM: self._raw_lam}
         self._average = {name: w.detach().clone() for name, w in self._weights.items() if AVERAGE + name in state}
         self._generator_weights = [*weights_of(self._networks.generator).values(), self._raw_lam]
         self._critic_weights = list(weights_of(self._networks.discriminators).values())
         steps = int(state[STEP])
-        self._generator_adam = self._adam(self._generator_weights, config.lr, steps)
-        self._critic_adam = self._adam(self._critic_weights, config.critic_lr, steps * config.critic_steps)
+        self._generator_adam = self._adam(self._generator_weights, spec.generator_adam, steps)
+        self._critic_adam = self._adam(self._critic_weights, spec.discriminator_adam, steps * config.critic_steps)
         copy_into(self._tensors(), state)
 
-    def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
+    def step(self, given: Batch = DRAWN) -> None:
         config, game, draws = self._config, self._game, self._draws
         for turn in range(config.critic_steps):
             update = self._steps_done * config.critic_steps + turn
-            x = draws.real(update) if real is None else real[turn]
-            z = draws.latents(update) if latents is None else latents[turn]
-            fake = self._networks.generator(z.to(self._raw_lam, copy=True)).unflatten(0, (config.batches, -1))
+            batch = draws.batch(update, given, turn)
+            fake = self._networks.generator(batch.latents.to(self._raw_lam, copy=True)).unflatten(
+                0, (config.batches, -1)
+            )
 
             # Each discriminator ascends its own V_i less its penalty.
-            r, f, penalties = self._judge(draws.critic_pass(update, x, fake))
+            r, f, penalties = self._logits_and_penalties(draws.critic_pass(update, batch, fake))
             critic_loss = game.critic_loss(r, f, game.values(r, f)) + penalties.sum()
             critic_loss.backward(inputs=self._critic_weights, retain_graph=True)
             if config.update == "simultaneous" and turn == config.critic_steps - 1:
                 self._update_generator(r, f, fake, penalties)
             self._update_critics(r, f, update + 1)
         if config.update == "alternating":
-            r, f, _ = self._judge(draws.generator_pass(update, x, fake))
+            r, f, _ = self._logits_and_penalties(draws.generator_pass(update, batch, fake))
             self._update_generator(r, f, fake, penalties)
 
     def _update_critics(self, r: Tensor, f: Tensor, number: Tensor) -> None:
@@ -73,10 +75,11 @@ class Reference:
     def _update_generator(self, r: Tensor, f: Tensor, fake: Tensor, penalties: Tensor) -> None:
         """The generator and Λ descend F - c·λ."""
         values = self._game.values(r, f)
-        loss, parts = self._game.generator_loss(r, f, values, self._raw_lam)
-        (g,) = torch.autograd.grad(loss, f, retain_graph=True)
-        self._stats = self._game.stats(values, parts, g, fake, penalties).packed()
-        loss.backward(inputs=self._generator_weights)
+        outcome = self._game.outcome(r, f, values, self._raw_lam)
+        inputs = outcome.losses, f
+        d_losses, d_logits = torch.autograd.grad(outcome.minimised, inputs, retain_graph=True, materialize_grads=True)
+        self._stats = self._game.stats(values, outcome, d_losses, d_logits, fake, penalties).packed()
+        outcome.minimised.backward(inputs=self._generator_weights)
         self._generator_adam.step()
         self._generator_adam.zero_grad(set_to_none=False)
         self._steps_done += 1
@@ -85,16 +88,16 @@ class Reference:
             for name, average in self._average.items():
                 average.lerp_(self._weights[name].detach(), 1 - decay)
 
-    def _judge(self, shown: Pass) -> tuple[Tensor, Tensor, Tensor]:
+    def _logits_and_penalties(self, inputs: Pass) -> tuple[Tensor, Tensor, Tensor]:
         def forward(index: int, block: int, images: Tensor) -> Tensor:
             discriminator: nn.Module = self._networks.discriminators[index]
             if self._spec.discriminators:
                 return discriminator(images)
-            place, family = divmod(index, len(shown.masks))
-            masks = [mask[place, block] for mask in shown.masks[family]]
+            place, family = divmod(index, len(inputs.masks))
+            masks = [mask[place, block] for mask in inputs.masks[family]]
             return forward_with_masks(discriminator, images, masks)
 
-        return run_discriminators(self._config, forward, shown.blocks, shown.penalised)
+        return run_discriminators(forward, self._config.discriminators, inputs.blocks, inputs.penalty)
 
     def stats(self) -> Tensor:
         return self._stats
@@ -102,9 +105,9 @@ class Reference:
     def state(self) -> State:
         return copied(self._tensors())
 
-    def _adam(self, weights: list[Tensor], lr: float, steps: int) -> torch.optim.Adam:
-        beta1, beta2 = self._config.betas
-        adam = torch.optim.Adam(weights, lr, (float(beta1), float(beta2)))
+    def _adam(self, weights: list[Tensor], spec: AdamSpec, steps: int) -> torch.optim.Adam:
+        beta1, beta2 = spec.betas
+        adam = torch.optim.Adam(weights, spec.lr, (float(beta1), float(beta2)))
         for weight in weights:
             weight.grad = torch.zeros_like(weight)  # so that a weight which a step leaves unused still counts it
             moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
@@ -118,4 +121,4 @@ class Reference:
             tensors[ADAM_MEAN + name] = moments[weight]["exp_avg"]
             tensors[ADAM_SQUARE + name] = moments[weight]["exp_avg_sq"]
         averages = {AVERAGE + name: average for name, average in self._average.items()}
-        return tensors | averages | booster_state(self._game)
+        return tensors | averages | booster_state(self._game.booster)

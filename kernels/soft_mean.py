@@ -1,4 +1,4 @@
-"""The soft means, forward and backward, one program for each row. Their twin is formulas.soft_mean.
+"""The soft means, forward and backward, one program for each row. Their twin is method.aggregates.soft_mean.
 
 Each value becomes a term u that is 0 at the largest value, and F is a function of m = Σ w·u. Then
 ∂m/∂L_i = w_i·(u'_i + λ·(u_i - m)) and ∂m/∂λ = Σ w·(u - m)·(L - Σ w·L), in which λ never meets a rounded large number.
@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..method.formulas import MAGNITUDE_FLOOR
+from ..method.aggregates import MAGNITUDE_FLOOR
 from .launching import launch, wait_for_previous_kernel
 from .scalar_math import log1p
 

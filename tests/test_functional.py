@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastgman import SettingError, functional
-from fastgman.config.settings import MEANS
 from fastgman.functional import soft_mean, squashed_log_loss
-from fastgman.method import formulas
+from fastgman.method import aggregates, formulas
+from fastgman.method.aggregates import MEANS
 from tests.support import strategies
 from tests.support.common import DEVICE, assert_near, needs_triton, seeded
 from tests.support.oracles import check_log_loss, check_soft_mean
@@ -92,7 +92,7 @@ def test_the_mean_lies_between_the_extremes_and_rises_with_lam(path, values, fir
 @settings(max_examples=300)
 @given(strategies.values(), strategies.lams, strategies.kinds)
 def test_the_soft_mean_keeps_its_precision_in_float32(values, lam, kind):
-    check_soft_mean(formulas.soft_mean, values, lam, kind)
+    check_soft_mean(aggregates.soft_mean, values, lam, kind)
 
 
 @given(strategies.logits(), st.booleans(), strategies.epsilons)

@@ -27,7 +27,7 @@ def results_of(study, tmp_path, *arguments):
 
 def test_the_defaults_are_the_recipe_that_the_study_confirmed():
     ours, chosen = RunSpec(Config(), (1, 32, 32)).config, replace(recipes.TRIAL, **defaults.CHOSEN)
-    assert replace(ours, discriminator_lr=ours.critic_lr) == chosen
+    assert replace(ours, discriminator_lr=ours.lr / 3) == chosen
 
 
 def test_every_variant_of_the_paper_gets_the_same_images():

@@ -19,10 +19,8 @@ def configs() -> dict[int, dict[str, Config]]:
     return {
         count: {
             "default rates": config,
-            "both rates too high": replace(
-                config, lr=TOO_HIGH * config.lr, discriminator_lr=TOO_HIGH * config.critic_lr
-            ),
-            "discriminators' rate too high": replace(config, discriminator_lr=TOO_HIGH * config.critic_lr),
+            "both rates too high": replace(config, lr=TOO_HIGH * config.lr, discriminator_lr=TOO_HIGH * config.lr / 3),
+            "discriminators' rate too high": replace(config, discriminator_lr=TOO_HIGH * config.lr / 3),
         }
         for count, config in usual.items()
     }

@@ -13,7 +13,7 @@ from ..engine.step import Engine
 from ..models.spec import RunSpec
 from ..models.state import initial_state
 from ..training.health import explaining_exhaustion
-from ..utils.devices import compute_dtype, deterministic_mode, device_name
+from ..utils.devices import deterministic_mode, device_name
 from ..utils.tables import aligned
 from ..utils.version import installed_versions
 
@@ -24,7 +24,7 @@ def examine(spec: RunSpec, device: torch.device, afresh: bool = False) -> dict[s
     if afresh or device.type != "cuda":  # training on a CPU has no plan, so this one only holds timings
         plan.cache.path.unlink(missing_ok=True)
     spec = replace(spec, config=(config := replace(spec.config, critic_steps=1)))
-    dtype = compute_dtype(config.precision, device, pixels=True)
+    dtype = spec.compute_dtype(device)
     with deterministic_mode(device), explaining_exhaustion(config):
         images = torch.randint(256, (config.images_per_step, *spec.shape), dtype=torch.uint8, device=device)
         Engine(spec, Resident(images, config, plan.ops), initial_state(spec), dtype, plan.ops).step()

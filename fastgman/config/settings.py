@@ -4,14 +4,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from ..errors import SettingError
+from ..method.aggregates import AGGREGATES
 from ..method.objectives import OBJECTIVES
 from ..method.penalties import PENALTIES
 from .presets import stacked
 from .rules import FLAG, OFF, SEED, Rule, check_names, integer, number, one_of, pair
 
 IMAGE_SIZES = (16, 32, 64, 128, 256)
-MEANS = ("arithmetic", "geometric", "harmonic")
-BOOSTERS = ("f-boost", "p-boost")
 METRICS = ("auto", "inception", "classifier")
 TRAINING_COUNT = 2000  # images in each evaluation during training
 BACKENDS = ("auto", "triton", "torch", "reference")
@@ -47,9 +46,7 @@ class Config:
     init: str = _setting("he", one_of("he", "normal"), "The discriminators' first weights: He's, or deviation 0.02")
     objective: str = _setting("minimax", one_of(*OBJECTIVES), "What each discriminator and the generator optimise")
     epsilon: float = _setting(0.01, EPSILON, "The squashed sigmoid stays within [ε, 1 - ε]")
-    aggregate: str = _setting(
-        "arithmetic", one_of(*MEANS, "max", "hypervolume", *BOOSTERS), "How the N losses become the generator's loss F"
-    )
+    aggregate: str = _setting("arithmetic", one_of(*AGGREGATES), "How the N losses become the generator's loss F")
     lam: float | str = _setting("learned", number() | one_of("learned"), "λ of the soft mean: 0 is the plain mean")
     lam_reward: float = _setting(0.001, number(), "With a learned λ the generator minimises F - lam_reward·λ")
     penalty: str | None = _setting(
@@ -96,21 +93,12 @@ class Config:
         self._check_pairing()
 
     def _check_pairing(self) -> None:
-        if self.aggregate in ("geometric", "harmonic"):
-            need, fit = "losses of one sign", [name for name, row in OBJECTIVES.items() if row.sign]
-        elif self.aggregate == "hypervolume":
-            need, fit = "positive losses", [name for name, row in OBJECTIVES.items() if row.sign > 0]
-        elif self.boosts:
-            need, fit = (
-                "discriminators trained on the log-loss",
-                [n for n, row in OBJECTIVES.items() if row.is_log_loss],
-            )
-        else:
-            return
-        if self.objective not in fit:
+        needs = AGGREGATES[self.aggregate].needs
+        if needs and not needs.met_by(OBJECTIVES[self.objective]):
+            fitting = " or ".join(repr(name) for name, row in OBJECTIVES.items() if needs.met_by(row))
             raise SettingError(
-                f"aggregate={self.aggregate!r} needs {need}, which objective={self.objective!r} does not give; "
-                f"use it with {' or '.join(map(repr, fit))}"
+                f"aggregate={self.aggregate!r} needs {needs.description}, which objective={self.objective!r} does not "
+                f"give; use it with {fitting}"
             )
 
     @classmethod
@@ -123,12 +111,19 @@ class Config:
         return name not in vars(self)["_named"] and getattr(self, name) == getattr(Config, name)
 
     @property
+    def has_lam(self) -> bool:
+        """Whether the aggregate takes a λ."""
+        return AGGREGATES[self.aggregate].has_lam
+
+    @property
     def learns_lam(self) -> bool:
-        return self.lam == "learned" and self.aggregate in MEANS
+        """Whether λ trains with the generator."""
+        return self.lam == "learned" and self.has_lam
 
     @property
     def boosts(self) -> bool:
-        return self.aggregate in BOOSTERS
+        """Whether the discriminators train by AdaBoost.OL."""
+        return AGGREGATES[self.aggregate].boosts
 
     @property
     def batches(self) -> int:
@@ -139,7 +134,3 @@ class Config:
     def images_per_step(self) -> int:
         """M: how many real images, and how many latents, one update of the discriminators takes."""
         return self.batches * self.batch_size
-
-    @property
-    def critic_lr(self) -> float:
-        return self.lr / 3 if self.discriminator_lr == "auto" else float(self.discriminator_lr or self.lr)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..method.penalties import MIXED
+from ..method.penalties import MIXED, WeightedPenalty
 from ..models.spec import DROPOUT_LEVELS, Layer, RunSpec
+from ..models.state import Batch
 from ..ops import Ops
 from ..ops.random import key_of
 from .feeds import Feed
@@ -28,7 +29,7 @@ class Pass(NamedTuple):
     """What the discriminators are shown in one forward pass."""
 
     blocks: list[Tensor]  # each [batches, B, ...]: real, fake and, for the gradient penalty, mixed
-    penalised: range  # which blocks
+    penalty: WeightedPenalty | None
     masks: list[tuple[Tensor, ...]]  # by family and layer, for the images of all blocks; no layers without dropout
 
 
@@ -38,7 +39,7 @@ class Draws:
     def __init__(self, spec: RunSpec, feed: Feed, ops: Ops, rank: int = 0) -> None:
         self._config, self._feed, self._ops, self._rank = spec.config, feed, ops, rank
         self._families, self._drops = spec.families, any(spec.dropout_rates)
-        self._penalised = spec.penalised_blocks
+        self._penalty = spec.penalty
         self._levels = [drop_levels(spec.dropout_rates[family.rows], feed.device) for family in self._families]
         self._mask_keys = {
             purpose: [
@@ -49,26 +50,28 @@ class Draws:
         }
         self._mask_buffers: dict[int, list[tuple[Tensor, ...]]] = {}
 
-    def real(self, update: Tensor) -> Tensor:
-        """float32 [M, ...], with pixels in [-1, 1]."""
-        return self._feed.take(update)
+    def batch(self, update: Tensor, given: Batch, turn: int) -> Batch:
+        """The inputs of a step's update number `turn`: those that are given, and the others drawn."""
+        batch = Batch(*(None if tensor is None else tensor[turn] for tensor in given))
+        if batch.real is None:
+            batch = batch._replace(real=self._feed.take(update))
+        if batch.latents is None:
+            shape = self._config.images_per_step, self._config.latent_dim
+            batch = batch._replace(latents=self._uniform("latents", update, shape))
+        return batch
 
-    def latents(self, update: Tensor) -> Tensor:
-        """float32 [M, latent_dim], uniform on [-1, 1]."""
-        return self._uniform("latents", update, (self._config.images_per_step, self._config.latent_dim))
-
-    def critic_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:
+    def critic_pass(self, update: Tensor, batch: Batch, fake: Tensor) -> Pass:
         """From reals [M, ...] and fakes [batches, B, ...], for a critics' update, which the generator's may share."""
-        blocks, penalised = [real.to(fake.dtype).reshape(fake.shape), fake], self._penalised
-        if MIXED in penalised:
+        blocks = [batch.real.to(fake.dtype).reshape(fake.shape), fake]
+        if self._penalty and MIXED in self._penalty.kind.blocks:
             shares = self._uniform("mix", update, (*fake.shape[:2], *(1,) * (fake.dim() - 2))).add_(1).div_(2)
             blocks.append(torch.lerp(fake.detach(), blocks[0], 1 - shares.to(fake.dtype)))  # in the fakes' layout
-        return Pass(blocks, penalised, self._masks(_CRITICS_MASKS, update, len(blocks)))
+        return Pass(blocks, self._penalty, self._masks(_CRITICS_MASKS, update, len(blocks)))
 
-    def generator_pass(self, update: Tensor, real: Tensor, fake: Tensor) -> Pass:
+    def generator_pass(self, update: Tensor, batch: Batch, fake: Tensor) -> Pass:
         """For an update of the generator alone."""
         return Pass(
-            [real.to(fake.dtype).reshape(fake.shape), fake], range(0), self._masks(_GENERATORS_MASKS, update, 2)
+            [batch.real.to(fake.dtype).reshape(fake.shape), fake], None, self._masks(_GENERATORS_MASKS, update, 2)
         )
 
     def _masks(self, purpose: str, update: Tensor, blocks: int) -> list[tuple[Tensor, ...]]:

@@ -21,9 +21,10 @@ class Bank:
     """One stack for each shape of discriminator, so a narrow one costs only its own arithmetic."""
 
     def __init__(self, spec: RunSpec, flat: FlatWeights, ops: Ops) -> None:
-        self._config = config = spec.config
+        config = spec.config
         self._ops = ops
-        blocks, size = max(FAKE + 1, spec.penalised_blocks.stop), config.batch_size
+        blocks = max(FAKE + 1, spec.penalty.kind.blocks.stop if spec.penalty else 0)
+        size = config.batch_size
 
         def stack(family: Family) -> Stack:
             slots = {
@@ -31,8 +32,10 @@ class Bank:
                 for name, layout in stack_layout(family.layers).items()
             }
             scales = [1 / (1 - rate) for rate in spec.dropout_rates[family.rows]]
-            gate = Activation(config.slope, scale=torch.tensor(scales, dtype=flat.dtype, device=flat.device))
-            return Stack(family.layers, slots, gate, partial(flat.feature_map, len(family.members), blocks, size), ops)
+            activation = Activation(config.slope, scale=torch.tensor(scales, dtype=flat.dtype, device=flat.device))
+            return Stack(
+                family.layers, slots, activation, partial(flat.feature_map, len(family.members), blocks, size), ops
+            )
 
         self._stacks = [(family.rows, stack(family)) for family in spec.families]
         self._images, self._image_gradients = (
@@ -43,32 +46,40 @@ class Bank:
     def buffers(self) -> State:
         return {}
 
-    def forward(self, shown: Pass) -> tuple[Tensor, Tensor]:
-        """Real and fake logits [N, B]."""
-        self._penalised, blocks = shown.penalised, slice(len(shown.blocks))
-        self._ops.pack_inputs(tuple(shown.blocks), self._images[:, blocks])
-        for (members, stack), masks in zip(self._stacks, shown.masks, strict=True):
+    def forward(self, inputs: Pass) -> tuple[Tensor, Tensor]:
+        self._penalty = inputs.penalty
+        blocks = slice(len(inputs.blocks))
+        self._ops.pack_inputs(tuple(inputs.blocks), self._images[:, blocks])
+        for (members, stack), masks in zip(self._stacks, inputs.masks, strict=True):
             stack.forward(self._images[members, blocks], masks, self._logits[members, blocks])
         return self._logits[:, REAL], self._logits[:, FAKE]
 
-    def backward(self, s: Tensor | None, g: Tensor | None, penalties_out: Tensor) -> ImageGrads | None:
-        """Write the weights' gradients and the penalties from s [N, 2, B]. Return the fakes' gradient from g [N, B]."""
-        fakes = slice(FAKE, FAKE + 1)
-        wanted = [*self._penalised, *([] if g is None else [FAKE])]  # blocks that need ∂logit/∂image: all neighbours
+    def backward(
+        self, d_logits_critic: Tensor | None, d_logits_generator: Tensor | None, penalties_out: Tensor
+    ) -> ImageGrads | None:
+        # The blocks that need ∂logit/∂image are always neighbours.
+        wanted = list(self._penalty.kind.blocks) if self._penalty else []
+        if d_logits_generator is not None:
+            wanted.append(FAKE)
         for members, stack in self._stacks:
-            stack.sweep(fakes if s is None else slice(None))
+            stack.backward(slice(FAKE, FAKE + 1) if d_logits_critic is None else slice(None))
             if wanted:
                 blocks = slice(min(wanted), max(wanted) + 1)
                 stack.image_gradients(blocks, self._image_gradients[members, blocks])
-        if s is not None:
-            self._weight_gradients(s, penalties_out)
-        return None if g is None else ImageGrads(as_images(self._image_gradients[:, FAKE]), g)
+        if d_logits_critic is not None:
+            self._weight_gradients(d_logits_critic, penalties_out)
+        if d_logits_generator is None:
+            return None
+        return ImageGrads(as_images(self._image_gradients[:, FAKE]), d_logits_generator)
 
-    def _weight_gradients(self, s: Tensor, penalties_out: Tensor) -> None:
-        u, blocks = None, slice(self._penalised.start, self._penalised.stop)
-        if self._penalised:
-            gradients = self._image_gradients[:, blocks]
-            u = gradients.new_empty(gradients.shape)
-            self._ops.penalty(self._config, gradients, u, penalties_out)
+    def _weight_gradients(self, d_logits: Tensor, penalties_out: Tensor) -> None:
+        if self._penalty is None:
+            for members, stack in self._stacks:
+                stack.weight_gradients(d_logits[members])
+            return
+        blocks = slice(self._penalty.kind.blocks.start, self._penalty.kind.blocks.stop)
+        gradients = self._image_gradients[:, blocks]
+        d_gradients = gradients.new_empty(gradients.shape)
+        self._ops.penalty(self._penalty, gradients, d_gradients, penalties_out)
         for members, stack in self._stacks:
-            stack.weight_gradients(s[members], None if u is None else u[members], blocks)
+            stack.weight_gradients(d_logits[members], d_gradients[members], blocks)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..models.state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State
+from ..ops.optimiser import AdamBuffers
 from ..utils.memory import host_bytes
 
 _ALIGNMENT = 64  # elements: every slot starts where vector loads can
@@ -27,7 +28,7 @@ class Slot:
     start: int
 
     weight: Tensor = field(init=False)
-    rounded: Tensor = field(init=False)  # the weight in the compute dtype
+    compute_weight: Tensor = field(init=False)  # the weight in the compute dtype
     gradient: Tensor = field(init=False)
 
     def view(self, buffer: Tensor) -> Tensor:
@@ -73,12 +74,16 @@ class FlatWeights:
         self.stats, self.gradients = self.exchanged[:stats], self.exchanged[_aligned(stats) :]
         self.average = self.zeros(averaged)
         rounds = self.compute_dtype != self.dtype
-        self.rounded = self.zeros(self.size if rounds else 0).to(self.compute_dtype)
+        self.compute_weights = self.zeros(self.size if rounds else 0).to(self.compute_dtype)
         for slot in self._slots:
             slot.weight, slot.gradient = slot.view(self.weights), slot.view(self.gradients)
-            slot.rounded = slot.view(self.rounded) if rounds else slot.weight
+            slot.compute_weight = slot.view(self.compute_weights) if rounds else slot.weight
         for slot, parameter in self._adopted:
             parameter.data = slot.standard(slot.weight[0])
+
+    def adam_buffers(self, span: slice) -> AdamBuffers:
+        buffers = self.weights, self.gradients, self.mean, self.square, self.compute_weights, self.average
+        return AdamBuffers(*(buffer[span] for buffer in buffers))
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)

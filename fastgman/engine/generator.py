@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..models.spec import BASE_SIDE, RunSpec
-from ..models.state import GENERATOR, State
+from ..models.state import GENERATOR, Batch, State
 from ..ops import Ops
 from ..ops.batch_norm import Norm, NormGradients
 from ..ops.generator_layers import ImageGrads
@@ -15,7 +15,7 @@ from .flat import CHANNELS_LAST, FlatWeights, Slot
 
 
 class _Block(NamedTuple):
-    """Batch norm, ReLU and a transposed convolution, with the maps on their coarse side."""
+    """Batch norm, ReLU and a transposed convolution, with the maps on its input side."""
 
     gain: Slot
     shift: Slot
@@ -31,7 +31,7 @@ class _Block(NamedTuple):
         return Norm(self.gain.weight[0], self.shift.weight[0], self.running, self.statistics, self.x, self.activations)
 
 
-class Generator:
+class FusedGenerator:
     def __init__(self, spec: RunSpec, flat: FlatWeights, ops: Ops) -> None:
         def reserve(name: str, shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Slot:
             return flat.reserve([GENERATOR + name], shape, order)
@@ -60,22 +60,21 @@ class Generator:
             for name, statistic in zip(("mean", "var"), block.running, strict=True)
         }
 
-    def forward(self, latents: Tensor, trains: bool) -> Tensor:
-        """[M, latent_dim] -> [S, B, C, H, W]. `backward` may follow a pass that `trains`, and here any other."""
-        ops, last, self._latents = self._ops, self._blocks[-1], latents
-        ops.project_norm(latents, self._project.rounded[0], self._blocks[0].norm)
+    def forward(self, batch: Batch, trains: bool) -> Tensor:
+        ops, last = self._ops, self._blocks[-1]
+        self._latents = batch.latents
+        ops.project_norm(self._latents, self._project.compute_weight[0], self._blocks[0].norm)
         for block, following in pairwise(self._blocks):
-            ops.transpose_norm(block.activations, block.conv.rounded, following.norm)
-        ops.transpose_tanh(last.activations, last.conv.rounded, self._bias.weight[0], self._images)
+            ops.transpose_norm(block.activations, block.conv.compute_weight, following.norm)
+        ops.transpose_tanh(last.activations, last.conv.compute_weight, self._bias.weight[0], self._images)
         return as_images(self._images[0])
 
     def backward(self, image_grads: ImageGrads) -> None:
-        """Write the weights' gradients for the last images."""
         ops, delta = self._ops, self._delta
         ops.tanh_backward(image_grads, self._images, delta, self._bias.gradient[0])
         for block in reversed(self._blocks):
             ops.weight_gradient(delta, block.activations, block.conv.gradient)
             gradients = NormGradients(block.gain.gradient[0], block.shift.gradient[0], block.delta)
-            ops.conv_norm_backward(delta, block.conv.rounded, block.norm, gradients)
+            ops.conv_norm_backward(delta, block.conv.compute_weight, block.norm, gradients)
             delta = block.delta
         ops.project_gradient(delta, self._latents, self._project.gradient[0])

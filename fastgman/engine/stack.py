@@ -1,11 +1,11 @@
-"""Discriminators of one shape as grouped convolutions, with one backward sweep for all players.
+"""Discriminators of one shape as grouped convolutions, with one backward pass for all players.
 
-A discriminator has no batch norm, so its images do not interact. One sweep from a cotangent of 1 on every logit gives
-δ = ∂logit/∂(pre-activation) for each image. Any loss of the logits then only weighs the images: by s for the
-discriminator's own weights, and by g for the generator.
+A discriminator has no batch norm, so its images do not interact. One pass from a cotangent of 1 on every logit gives
+δ = ∂logit/∂(pre-activation) for each image. Any loss of the logits then only weighs the images, each by the
+derivative s of that loss by its logit.
 
 It is also piecewise linear, so a penalty on ∂logit/∂image needs no second backward pass. The penalty's derivative u
-goes forward through the same weights and gates, and a layer's whole gradient is that of inputs s·a + u.
+goes forward through the same weights and open units, and a layer's whole gradient is that of inputs s·a + u.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,12 +39,12 @@ class Stack:
         self,
         layers: Sequence[Layer],
         slots: dict[str, Slot],
-        gate: Activation,
+        activation: Activation,
         new_map: Callable[[int, int], Tensor],
         ops: Ops,
     ) -> None:
-        """`gate` has the slope and dropout's scale. `new_map(side, channels)` makes a map."""
-        self._ops, self._gate = ops, gate
+        """`activation` has the slope and dropout's scale. `new_map(side, channels)` makes a map."""
+        self._ops, self._activation = ops, activation
         self._convs = [(slots[f"conv{k}.weight"], slots[f"conv{k}.bias"]) for k in range(len(layers))]
         self._head, self._head_bias = slots["head.weight"], slots["head.bias"]
         self._buffers = [(new_map(side, channels), new_map(side, channels)) for _, channels, side in layers]
@@ -54,23 +54,29 @@ class Stack:
         blocks = slice(images.shape[1])
         self._inputs = [images, *(activations[:, blocks] for activations, _ in self._buffers)]  # of the head too
         self._deltas = [deltas[:, blocks] for _, deltas in self._buffers]
-        self._gates = [self._gate._replace(keep=keep) for keep in masks] or [Activation(self._gate.slope)] * len(
-            self._convs
-        )
+        self._activations = [self._activation._replace(keep=keep) for keep in masks] or [
+            Activation(self._activation.slope)
+        ] * len(self._convs)
         for k, (conv, bias) in enumerate(self._convs):
-            self._ops.conv(self._inputs[k], conv.rounded, self._inputs[k + 1], bias.rounded, self._gates[k])
+            self._ops.conv(
+                self._inputs[k], conv.compute_weight, self._inputs[k + 1], bias.compute_weight, self._activations[k]
+            )
         last = self._held(len(self._convs) - 1, _ALL)
-        self._ops.linear_head(self._head.rounded[:, 0], self._head_bias.weight[:, 0], last, logits, self._deltas[-1])
+        self._ops.linear_head(
+            self._head.compute_weight[:, 0], self._head_bias.weight[:, 0], last, logits, self._deltas[-1]
+        )
 
-    def sweep(self, blocks: slice = _ALL) -> None:
+    def backward(self, blocks: slice = _ALL) -> None:
         """Find δ at every layer, from that of the last."""
         deltas = [delta[:, blocks] for delta in self._deltas]
         for k in range(len(self._convs) - 1, 0, -1):
-            self._ops.conv_transpose(deltas[k], self._convs[k][0].rounded, deltas[k - 1], self._held(k - 1, blocks))
+            self._ops.conv_transpose(
+                deltas[k], self._convs[k][0].compute_weight, deltas[k - 1], self._held(k - 1, blocks)
+            )
 
     def image_gradients(self, blocks: slice, out: Tensor) -> None:
-        """Write ∂logit/∂image for some of the swept blocks."""
-        self._ops.conv_transpose(self._deltas[0][:, blocks], self._convs[0][0].rounded, out)
+        """Write ∂logit/∂image for some of the blocks that `backward` covered."""
+        self._ops.conv_transpose(self._deltas[0][:, blocks], self._convs[0][0].compute_weight, out)
 
     def weight_gradients(self, s: Tensor, u: Tensor | None = None, blocks: slice = _ALL) -> None:
         """Write the gradients of a loss with derivatives s [G, S, B] by the logits and u by ∂logit/∂image of `blocks`.
@@ -96,13 +102,13 @@ class Stack:
             if s is not None:
                 torch.addcmul(u, s, inputs[:, blocks], out=inputs[:, blocks])
             if k < len(self._convs):
-                gate = self._held(k, blocks)
-                assert gate.activations is not None
-                pushed = gate.activations if s is None else torch.empty_like(gate.activations)
-                self._ops.conv(u, self._convs[k][0].rounded, pushed, None, gate)
+                activation = self._held(k, blocks)
+                assert activation.activations is not None
+                pushed = activation.activations if s is None else torch.empty_like(activation.activations)
+                self._ops.conv(u, self._convs[k][0].compute_weight, pushed, None, activation)
                 u = pushed
 
     def _held(self, layer: int, blocks: slice) -> Activation:
-        gate = self._gates[layer]
-        keep = None if gate.keep is None else gate.keep[:, blocks]
-        return gate._replace(keep=keep, activations=self._inputs[layer + 1][:, blocks])
+        activation = self._activations[layer]
+        keep = None if activation.keep is None else activation.keep[:, blocks]
+        return activation._replace(keep=keep, activations=self._inputs[layer + 1][:, blocks])

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..config.settings import MEANS
 from ..runs.charts import Line
 from ..runs.run import Run
 from ..utils.run_files import METRICS
@@ -52,7 +51,7 @@ def training_lines(
         span = -(-steps // _MOST_POINTS)
         x = span * np.arange(1, steps // span + 1)
         aggregates[name] = over_seeds(x, span_means(aggregate, span))
-        if group[0].config.aggregate in MEANS:
+        if group[0].config.has_lam:
             lams[name] = over_seeds(x, span_means(lam, span))
         if line := steadiness(aggregate):
             steady[name] = line

@@ -14,8 +14,8 @@ from ..data.images import Reading
 from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
 from ..errors import DivergenceError, RunError
-from ..method.formulas import MAGNITUDE_FLOOR, as_network_input
-from ..method.game import Game
+from ..method.aggregates import MAGNITUDE_FLOOR
+from ..method.formulas import as_network_input
 from ..method.objectives import OBJECTIVES
 from ..models.state import RAW_LAM, booster_state, copy_into
 from ..runs.loading import load
@@ -139,7 +139,6 @@ def _logits(run: Run, samples: Tensor) -> Tensor:
 
 def _aggregate(run: Run, real: Tensor, fake: Tensor) -> float:
     plain_mean: dict[str, Any] = {"aggregate": "arithmetic", "lam": 0} if run.config.aggregate == "hypervolume" else {}
-    game = Game(replace(run.config, objective="minimax", **plain_mean), real)
-    copy_into(booster_state(game), run.state)
-    _, (_, aggregate, _) = game.generator_loss(real, fake, game.values(real, fake), run.state[RAW_LAM].double())
-    return float(aggregate)
+    game = replace(run.spec, config=replace(run.config, objective="minimax", **plain_mean)).new_game(real)
+    copy_into(booster_state(game.booster), run.state)
+    return float(game.outcome(real, fake, game.values(real, fake), run.state[RAW_LAM].double()).aggregate)

@@ -7,35 +7,37 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..config.settings import Config
 from .formulas import widen
-from .game import penalties_of
+from .penalties import FAKE, REAL, WeightedPenalty
 
 
 def run_discriminators(
-    config: Config, forward: Callable[[int, int, Tensor], Tensor], blocks: list[Tensor], penalised: range
+    forward: Callable[[int, int, Tensor], Tensor], count: int, blocks: list[Tensor], penalty: WeightedPenalty | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns real and fake logits [N, B] and the penalties [N].
 
-    `forward(i, block, images)` runs discriminator i. Each block of images [batches, B, ...] gets a pass of its own,
-    so that batch norm does not mix them.
+    `forward(i, block, images)` runs discriminator i of `count`. Each block of images [N or 1, B, ...] gets a pass of
+    its own, so that batch norm does not mix them.
     """
-    size, logits = config.batch_size, []
+    batch_size = blocks[REAL].shape[1]
+    penalised = penalty.kind.blocks if penalty else range(0)
+    logits: list[Tensor] = []
     gradients: list[Tensor] = []
-    for i in range(config.discriminators):
+    for i in range(count):
         for block, images in enumerate(blocks):
-            x = images[i % config.batches]
+            x = images[i % len(images)]
             if block in penalised and not x.requires_grad:
                 x = x.detach().requires_grad_()
             # A copy, in case the module works in place, and with the strides that its view() calls expect.
             own = x.clone(memory_format=torch.contiguous_format)
             # The fused attention kernels have no second derivative.
             with sdpa_kernel(SDPBackend.MATH) if block in penalised else nullcontext():
-                logits.append(widen(forward(i, block, own).reshape(size)))
+                logits.append(widen(forward(i, block, own).reshape(batch_size)))
             if block in penalised:
                 gradients += torch.autograd.grad(logits[-1].sum(), x, create_graph=True, materialize_grads=True)
-    real, fake, *_ = torch.stack(logits).view(config.discriminators, len(blocks), size).unbind(1)
-    if not penalised:
-        return real, fake, real.new_zeros(config.discriminators)
-    squares = torch.stack(gradients).reshape(config.discriminators, len(penalised), size, -1).square().sum(-1)
-    return real, fake, penalties_of(config, squares)
+    table = torch.stack(logits).view(count, len(blocks), batch_size)
+    real, fake = table[:, REAL], table[:, FAKE]
+    if penalty is None:
+        return real, fake, real.new_zeros(count)
+    squares = torch.stack(gradients).reshape(count, len(penalised), batch_size, -1).square().sum(-1)
+    return real, fake, penalty.of(squares)

@@ -15,6 +15,10 @@ class Booster(NamedTuple):
     log_v: Tensor  # [N] the log-weight of each expert; expert i is the weighted vote of the first i discriminators
     epsilon: float
 
+    @classmethod
+    def initial(cls, count: int, epsilon: float, like: Tensor) -> "Booster":
+        return cls(like.new_zeros(count), like.new_zeros(count), epsilon)
+
     def logits(self, logits: Tensor) -> Tensor:
         """The booster as one discriminator: [1, B]."""
         return (torch.softmax(self.log_v, 0)[:, None] * self._margins(self._votes(logits))).sum(0, keepdim=True)

@@ -1,13 +1,10 @@
-"""The log-loss and the soft means in plain torch. The reference uses them, and they are the twins of their kernels."""
+"""The squashed log-loss, and the dtypes and the scale in which the method computes."""
 
 import math
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
-
-# With ε = 0 a value can be exactly 0, which has neither a logarithm nor a reciprocal.
-MAGNITUDE_FLOOR = 1e-12
 
 
 def widen(tensor: Tensor) -> Tensor:
@@ -29,36 +26,3 @@ def log_loss(logits: Tensor, real: bool, epsilon: float) -> Tensor:
     if epsilon > 0:
         log_d = torch.logaddexp(log_d + math.log1p(-2 * epsilon), log_d.new_full((), math.log(epsilon)))
     return -log_d.mean(-1)
-
-
-def soft_mean(values: Tensor, lam: Tensor, kind: str) -> Tensor:
-    """[..., N] -> [...]: the mean of the given kind under the weights softmax(λ·values).
-
-    Every term is taken relative to the largest value. Otherwise λ multiplies rounding error in the gradient.
-    """
-    values = widen(values)
-    largest = values.detach().amax(-1, keepdim=True)
-    weights = torch.softmax(lam * (values - largest), -1)
-
-    def weighted(terms: Tensor) -> Tensor:
-        return (weights * terms).sum(-1, keepdim=True)
-
-    if kind == "arithmetic":
-        return (largest + weighted(values - largest)).squeeze(-1)
-
-    negative = (values < 0).any(-1, keepdim=True)
-    sizes, anchor = values.abs().clamp_min(MAGNITUDE_FLOOR), largest.abs().clamp_min(MAGNITUDE_FLOOR)
-    if kind == "geometric":
-        # log(size / anchor): log1p keeps near ties exact, and log keeps tiny ratios finite.
-        change = (sizes - anchor) / anchor
-        log_ratios = torch.where(change > -0.5, change.clamp_min(-0.5).log1p(), (sizes / anchor).log())
-        size = anchor * weighted(log_ratios).exp()
-    else:
-        # anchor / size - 1, written so that its gradient stays exact when the anchor is tiny.
-        size = anchor / (1 + weighted(_ratio_less_one(anchor, sizes)))
-    signed = torch.where(negative, -size, size)
-    return (signed * torch.where(negative & (largest > 0), torch.nan, 1.0)).squeeze(-1)
-
-
-def _ratio_less_one(anchor: Tensor, sizes: Tensor) -> Tensor:
-    return torch.where(sizes < 2 * anchor, (anchor - sizes) / sizes, anchor / sizes - 1)

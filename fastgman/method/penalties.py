@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -13,10 +14,21 @@ REAL, FAKE, MIXED = range(3)
 LEAST_SQUARE = 1e-30
 
 
-class Penalty(NamedTuple):
+@dataclass(frozen=True)
+class Penalty:
+    name: str
     blocks: range  # the images on which it is taken
-    cost: Callable[[Tensor], Tensor]  # of one image, from the squared norm of its ∂logit/∂image
+    cost: Callable[[Tensor], Tensor] = field(repr=False)  # of one image, from the squared norm of its ∂logit/∂image
     usual_weight: float
+
+
+class WeightedPenalty(NamedTuple):
+    kind: Penalty
+    weight: float
+
+    def of(self, squares: Tensor) -> Tensor:
+        """Squared norms of ∂logit/∂image on the penalised blocks [N, S, B] -> [N], weight included."""
+        return self.weight * self.kind.cost(squares).mean(-1).sum(-1)
 
 
 def _distance_from_one(square: Tensor) -> Tensor:
@@ -24,8 +36,9 @@ def _distance_from_one(square: Tensor) -> Tensor:
     return (square.clamp_min(LEAST_SQUARE).sqrt() - 1).square()
 
 
-PENALTIES = {
-    "gp": Penalty(range(MIXED, MIXED + 1), _distance_from_one, usual_weight=10.0),
-    "r1": Penalty(range(REAL, REAL + 1), lambda square: square / 2, usual_weight=0.1),
-    "r1+r2": Penalty(range(REAL, FAKE + 1), lambda square: square / 2, usual_weight=0.1),
-}
+_ROWS = (
+    Penalty("gp", range(MIXED, MIXED + 1), _distance_from_one, usual_weight=10.0),
+    Penalty("r1", range(REAL, REAL + 1), lambda square: square / 2, usual_weight=0.1),
+    Penalty("r1+r2", range(REAL, FAKE + 1), lambda square: square / 2, usual_weight=0.1),
+)
+PENALTIES = {row.name: row for row in _ROWS}

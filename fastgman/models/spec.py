@@ -1,15 +1,20 @@
-"""The layer tables, from which both the plain modules and the engine are built."""
+"""A run, resolved: what each "auto" means, and the layer tables from which modules and engine are built."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ..config.settings import Config
+from ..method.aggregates import AGGREGATES
+from ..method.boosting import Booster
+from ..method.game import Game
 from ..method.objectives import OBJECTIVES
-from ..method.penalties import PENALTIES
+from ..method.penalties import PENALTIES, WeightedPenalty
+from ..utils.devices import has_bf16
 
 BASE_SIDE = 4  # of the generator's first feature map
 LEAST_CHANNELS = 4
@@ -26,7 +31,7 @@ def rounded_rate(rate: float) -> float:
 
 
 class Layer(NamedTuple):
-    """A 4×4, stride-2 convolution between a fine map and a coarse one of half its side, in either direction."""
+    """A 4×4, stride-2 convolution between a map and one of half its resolution, in either direction."""
 
     hi_res_channels: int
     lo_res_channels: int
@@ -45,6 +50,13 @@ class Family(NamedTuple):
         return slice(self.members.start, self.members.stop, self.members.step)
 
 
+class AdamSpec(NamedTuple):
+    lr: float
+    betas: tuple[float, float]
+    clip: float | None = None  # the weights are clamped to ±clip after each update
+    ema: float | None = None  # the half-life of their running average, as a share of the steps so far
+
+
 class Absent(nn.ModuleList):
     """Stands for a user's own network that a saved run was opened without."""
 
@@ -61,12 +73,43 @@ class RunSpec:
 
     def __post_init__(self) -> None:
         if self.config.penalty == "auto":  # users' modules may have no second derivative
-            suits = self.discriminators is None and OBJECTIVES[self.config.objective].is_log_loss
-            object.__setattr__(self, "config", replace(self.config, penalty="r1" if suits else None))
+            penalty = OBJECTIVES[self.config.objective].usual_penalty if self.discriminators is None else None
+            object.__setattr__(self, "config", replace(self.config, penalty=penalty))
 
-    @property
-    def penalised_blocks(self) -> range:
-        return PENALTIES[self.config.penalty].blocks if self.config.penalty else range(0)
+    @cached_property
+    def penalty(self) -> WeightedPenalty | None:
+        if self.config.penalty is None:
+            return None
+        kind, weight = PENALTIES[self.config.penalty], self.config.penalty_weight
+        return WeightedPenalty(kind, kind.usual_weight if weight == "auto" else float(weight))
+
+    @cached_property
+    def generator_adam(self) -> AdamSpec:
+        return AdamSpec(self.config.lr, self.config.betas, ema=self.config.ema)
+
+    @cached_property
+    def discriminator_adam(self) -> AdamSpec:
+        lr, given = self.config.lr, self.config.discriminator_lr
+        return AdamSpec(lr / 3 if given == "auto" else float(given or lr), self.config.betas, clip=self.config.clip)
+
+    def compute_dtype(self, device: torch.device) -> torch.dtype:
+        """bf16 holds as many digits as a pixel has, and too few for data in general."""
+        precision = self.config.precision
+        bf16 = precision == "bf16" or (precision == "auto" and self.pixels and has_bf16(device))
+        return torch.bfloat16 if bf16 else torch.float32
+
+    def new_game(self, like: Tensor) -> Game:
+        """`like` gives the device and dtype of the booster's state."""
+        config = self.config
+        return Game(
+            OBJECTIVES[config.objective],
+            AGGREGATES[config.aggregate],
+            config.epsilon,
+            lam=float(config.lam) if config.has_lam and not config.learns_lam else 0.0,
+            learns_lam=config.learns_lam,
+            lam_reward=config.lam_reward,
+            booster=Booster.initial(config.discriminators, config.epsilon, like) if config.boosts else None,
+        )
 
     @property
     def channels(self) -> int:

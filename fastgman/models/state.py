@@ -1,11 +1,12 @@
 """A run's whole state as named tensors in torch.nn's layout: what backends exchange and checkpoints store."""
 
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from ..method.game import INITIAL_RAW_LAM, Game
+from ..method.boosting import Booster
+from ..method.game import INITIAL_RAW_LAM
 from .networks import Networks
 from .spec import RunSpec
 
@@ -17,11 +18,21 @@ GENERATOR, DISCRIMINATORS = "generator.", "discriminators."
 AVERAGE, ADAM_MEAN, ADAM_SQUARE = "average.", "adam_mean.", "adam_square."
 
 
+class Batch(NamedTuple):
+    """An update's inputs [M, ...]. A caller gives a step's as [critic_steps, M, ...], and what is None is drawn."""
+
+    real: Any = None  # float32, with pixels in [-1, 1]
+    latents: Any = None  # float32 [M, latent_dim]
+
+
+DRAWN = Batch()
+
+
 class Backend(Protocol):
     """What trains a state: the reference or the engine."""
 
-    def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> None:
-        """Train one step. Real samples [critic_steps, M, ...] and their latents are drawn unless given."""
+    def step(self, given: Batch = DRAWN) -> None:
+        """Train one step."""
 
     def stats(self) -> Tensor:
         """The last step's Stats as one row, which later steps leave alone."""
@@ -46,8 +57,8 @@ def tensors_of(module: nn.Module) -> State:
     return {name: tensor.detach() for name, tensor in named if id(tensor) not in unread}
 
 
-def booster_state(game: Game) -> State:
-    return {"booster.alpha": game.booster.alpha, "booster.log_v": game.booster.log_v} if game.booster else {}
+def booster_state(booster: Booster | None) -> State:
+    return {"booster.alpha": booster.alpha, "booster.log_v": booster.log_v} if booster else {}
 
 
 def copy_into(targets: State, state: State, prefix: str = "") -> None:
@@ -64,7 +75,7 @@ def initial_state(spec: RunSpec) -> State:
     weights = {name: weight.detach() for name, weight in weights_of(networks).items()}
     weights[RAW_LAM] = torch.tensor(INITIAL_RAW_LAM, dtype=torch.float32, device="cpu")
     state = tensors_of(networks) | weights | {STEP: torch.tensor(0, device="cpu")}
-    state |= booster_state(Game(spec.config, weights[RAW_LAM]))
+    state |= booster_state(spec.new_game(weights[RAW_LAM]).booster)
     for name, weight in weights.items():
         state[ADAM_MEAN + name], state[ADAM_SQUARE + name] = torch.zeros_like(weight), torch.zeros_like(weight)
         if spec.config.ema and name.startswith(GENERATOR):

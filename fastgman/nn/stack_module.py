@@ -77,7 +77,7 @@ class _Call:
         groups, batch = images.shape[:2]
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             for slot, weight in zip(self._slots.values(), weights, strict=True):
-                slot.weight, slot.rounded = weight.detach(), weight.detach().to(dtype)
+                slot.weight, slot.compute_weight = weight.detach(), weight.detach().to(dtype)
             self._images = x = as_map(images.detach()[:, None]).to(dtype).contiguous()  # one block
             self._masks: tuple[Tensor, ...] = ()
             if module.training and any(module.rates):
@@ -94,7 +94,7 @@ class _Call:
 
     @cached_property
     def _swept(self) -> Stack:
-        self._stack.sweep()
+        self._stack.backward()
         return self._stack
 
     def image_gradient(self, s: Tensor) -> Tensor:

@@ -3,12 +3,15 @@
 They work on feature maps as layout.py defines them, and write into buffers that the caller keeps from step to step.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from torch import Tensor
 
 from . import bank_ends, convolutions, generator_layers, losses, optimiser, random
+
+Result = TypeVar("Result")
 
 
 class NoKernelError(Exception):
@@ -37,3 +40,7 @@ class Ops:
     conv_norm_backward: Callable[..., None] = generator_layers.conv_norm_backward
     project_gradient: Callable[..., None] = generator_layers.project_gradient
     adam: Callable[..., None] = optimiser.adam
+
+    def task(self, function: Callable[[], Result], reads: Sequence[Tensor], writes: Sequence[Tensor]) -> Result:
+        """Run a piece of a step that is no op. It declares its tensors, and any that it returns are new."""
+        return function()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..models.spec import NORM_EPS, NORM_MOMENTUM
+from .access import Output, Updated
 from .cpu import narrow_norm
 
 
@@ -14,16 +15,16 @@ class Norm(NamedTuple):
 
     gain: Tensor  # [C]
     shift: Tensor  # [C]
-    running: Tensor  # [2, C]: mean and variance
-    statistics: Tensor  # [2, C]: the batch's mean and inverse deviation
-    x: Tensor  # the map before the layer
-    activations: Tensor  # and after it
+    running: Updated  # [2, C]: mean and variance
+    statistics: Output  # [2, C]: the batch's mean and inverse deviation
+    x: Output  # the map before the layer
+    activations: Output  # and after it
 
 
 class NormGradients(NamedTuple):
-    gain: Tensor
-    shift: Tensor
-    x: Tensor
+    gain: Output
+    shift: Output
+    x: Output
 
 
 def norm_relu(norm: Norm) -> None:
@@ -42,10 +43,10 @@ def norm_relu_backward(norm: Norm, out: NormGradients) -> None:
     """`out.x` comes in as the gradient at the activations."""
     torch.ops.aten.threshold_backward.grad_input(out.x, norm.activations, 0, grad_input=out.x)
     delta, x, library = out.x.flatten(0, -2), norm.x.flatten(0, -2), torch.ops.aten.native_batch_norm_backward.default
-    by_x, by_gain, by_shift = (
+    grad_x, grad_gain, grad_shift = (
         narrow_norm.backward(delta, x, norm.gain, norm.statistics)
         if narrow_norm.is_narrow(x)
         else library(delta, x, norm.gain, None, None, *norm.statistics, True, NORM_EPS, [True] * 3)
     )
-    for target, gradient in zip(out, (by_gain, by_shift, by_x.view(out.x.shape)), strict=True):
+    for target, gradient in zip(out, (grad_gain, grad_shift, grad_x.view(out.x.shape)), strict=True):
         target.copy_(gradient)

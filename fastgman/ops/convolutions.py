@@ -1,6 +1,6 @@
 """The grouped 4×4, stride-2 convolution, its transpose and its weight gradient, which serve both networks.
 
-Each joins a fine map [G, S, 2H, 2W, B, C] and a coarse one [G, S, H, W, B, K] through a weight [G, K, 4, 4, C].
+Each joins maps `hi_res` [G, S, 2H, 2W, B, C] and `lo_res` [G, S, H, W, B, K] through a weight [G, K, 4, 4, C].
 `looped` makes one library call for each group, which cuDNN can do faster than a grouped one.
 """
 
@@ -8,52 +8,56 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .access import Filters, Output
 from .activations import Activation, prescaled, store
-from .cpu.chunks import ALL, suits_patches, tiles
+from .cpu.chunks import ALL, chunks, suits_patches
 from .cpu.conv_layout import ConvLayout
 from .layout import per_image
 
-_THIN = 4  # up to this many fine channels, as in an image, the libraries' transpose is at its worst
+_THIN = 4  # up to this many output channels, as in an image, the libraries' transpose is at its worst
 
 
 def conv(
     hi_res: Tensor,
-    weight: Tensor,
-    out: Tensor,
+    weight: Filters,
+    out: Output,
     bias: Tensor | None = None,
-    gate: Activation | None = None,
+    activation: Activation | None = None,
     *,
     looped: bool = False,
 ) -> None:
-    """Fine to coarse, then the bias [G, K] and the gate."""
-    weight, bias = prescaled(weight, gate), None if bias is None else prescaled(bias, gate)
+    """Halve the resolution, then the bias [G, K] and the activation."""
+    weight, bias = prescaled(weight, activation), None if bias is None else prescaled(bias, activation)
     if suits_patches(hi_res, out) and not looped:
         patches, filters = _patches(hi_res).mT, weight.flatten(2).mT
         y = patches @ filters if bias is None else torch.baddbmm(bias[:, None], patches, filters)
-        store(out, ALL, y.view(out.shape), gate)
+        store(out, ALL, y.view(out.shape), activation)
         return
-    for tile in tiles(hi_res, out, looped):
-        x, groups = hi_res[tile], tile[0]
+    for chunk in chunks(hi_res, out, looped):
+        x, groups = hi_res[chunk], chunk[0]
         store(
-            out, tile, ConvLayout.of(x).convolve(x, weight[groups], None if bias is None else bias[groups], 2, 1), gate
+            out,
+            chunk,
+            ConvLayout.of(x).convolve(x, weight[groups], None if bias is None else bias[groups], 2, 1),
+            activation,
         )
 
 
 def _patches(hi_res: Tensor) -> Tensor:
-    """A map of one channel -> [G, 16, S·H·W·B]: what each tap reads for each row of the coarse map."""
+    """A map of one channel -> [G, 16, S·H·W·B]: what each tap reads for each row of the output."""
     windows = pad(hi_res[..., 0], (0, 0, 1, 1, 1, 1)).unfold(2, 4, 2).unfold(3, 4, 2)
     return windows.permute(0, 5, 6, 1, 2, 3, 4).reshape(len(hi_res), 16, -1)
 
 
 def conv_transpose(
-    lo_res: Tensor, weight: Tensor, out: Tensor, gate: Activation | None = None, *, looped: bool = False
+    lo_res: Tensor, weight: Filters, out: Output, activation: Activation | None = None, *, looped: bool = False
 ) -> None:
-    """Coarse to fine, then the gate."""
-    weight = prescaled(weight, gate)
+    """Double the resolution, then the activation."""
+    weight = prescaled(weight, activation)
     thin = weight.shape[-1] <= _THIN
     transpose, filters = (_transpose_by_phases, _phase_filters(weight)) if thin else (_transpose, weight)
-    for tile in tiles(out, lo_res, looped):
-        store(out, tile, transpose(lo_res[tile], filters[tile[0]]), gate)
+    for chunk in chunks(out, lo_res, looped):
+        store(out, chunk, transpose(lo_res[chunk], filters[chunk[0]]), activation)
 
 
 def _transpose(lo_res: Tensor, weight: Tensor) -> Tensor:
@@ -61,7 +65,7 @@ def _transpose(lo_res: Tensor, weight: Tensor) -> Tensor:
 
 
 def _phase_filters(weight: Tensor) -> Tensor:
-    """[G, K, 4, 4, C] -> [G, 2m·2m·C, m + 1, m + 1, K]: a filter for each pixel of a fine square of side 2m.
+    """[G, K, 4, 4, C] -> [G, 2m·2m·C, m + 1, m + 1, K]: a filter for each pixel of an output square of side 2m.
 
     m is 1, which gives the four phases (odd or even row and column). One channel takes 2, to fill 16 vector lanes.
     """
@@ -82,16 +86,16 @@ def _transpose_by_phases(lo_res: Tensor, filters: Tensor) -> Tensor:
 def weight_gradient(
     hi_res: Tensor,
     lo_res: Tensor,
-    out: Tensor,
+    out: Output,
     scale: Tensor | None = None,
-    s: Tensor | None = None,
-    bias_out: Tensor | None = None,
+    bias_scale: Tensor | None = None,
+    bias_out: Output | None = None,
     *,
     looped: bool = False,
 ) -> None:
-    """Write the weight's gradient, in which an image counts `scale` [G, S, B] times, and the bias's, in which `s`."""
-    if s is not None and bias_out is not None:
-        sum_of_images(lo_res, s, bias_out)
+    """Write the weight's gradient, and the bias's. In them an image counts `scale` and `bias_scale` [G, S, B] times."""
+    if bias_scale is not None and bias_out is not None:
+        sum_of_images(lo_res, bias_scale, bias_out)
     if suits_patches(hi_res, lo_res) and not looped:
         scaled = hi_res if scale is None else hi_res * per_image(scale.to(hi_res.dtype))
         out.flatten(2).copy_((_patches(scaled) @ lo_res.flatten(1, -2)).mT)
@@ -100,11 +104,11 @@ def weight_gradient(
     if scale is not None:  # repeated for each channel, so that a CPU multiplies in long runs
         scale = per_image(scale.to(hi_res.dtype)).repeat(1, 1, 1, 1, 1, sides[smaller].shape[-1])
     out.zero_()
-    for tile in tiles(hi_res, lo_res, looped):
-        parts = [side[tile] for side in sides]
+    for chunk in chunks(hi_res, lo_res, looped):
+        parts = [side[chunk] for side in sides]
         if scale is not None:
-            parts[smaller] = parts[smaller] * scale[tile]
-        out[tile[0]].add_(ConvLayout.of(parts[0]).weight_gradient(*parts))
+            parts[smaller] = parts[smaller] * scale[chunk]
+        out[chunk[0]].add_(ConvLayout.of(parts[0]).weight_gradient(*parts))
 
 
 def sum_of_images(x: Tensor, scale: Tensor, out: Tensor) -> None:

@@ -1,45 +1,54 @@
 """The players' losses: from the logits and their gradients to the derivatives by them."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..config.settings import Config
 from ..method.formulas import widen
-from ..method.game import Game, Stats, penalties_of
+from ..method.game import Game
+from ..method.penalties import WeightedPenalty
+from ..method.stats import Stats
+from ..utils.torch_internals import foreach_copy_
+from .access import Access, Output
 
 
-class GeneratorsSide(NamedTuple):
+class GeneratorSide(NamedTuple):
+    """What the loss reads and writes in a pass that trains the generator."""
+
     raw_lam: Tensor  # []
     samples: Tensor
-    g: Tensor  # written: ∂F/∂(fake logit) [N, B]
-    lam_gradient: Tensor  # written: []
-    stats: Tensor  # written, except for the penalties
+    d_logits: Output  # [N, B]: ∂F/∂(fake logit)
+    d_raw_lam: Output  # []
+    stats: Annotated[Stats, Access.WRITE]  # all but the penalties, which are empty here
 
 
-def loss(game: Game, real: Tensor, fake: Tensor, s: Tensor | None, side: GeneratorsSide | None) -> None:
-    """From logits [N, B], write s = ∂(a discriminator's loss)/∂logit [N, 2, B], the generator's side, or both.
+def loss(game: Game, real: Tensor, fake: Tensor, d_logits: Output | None, generator: GeneratorSide | None) -> None:
+    """From logits [N, B], write each discriminator's ∂loss/∂logit [N, 2, B], the generator's side, or both.
 
-    Autograd runs over these few numbers alone, so any row of the table of objectives works here as it stands.
+    Autograd runs over these few numbers alone, so any objective and any aggregate work here as they stand.
     """
-    real, fake = real.detach().requires_grad_(), fake.detach().requires_grad_()
+    real = real.detach().requires_grad_()
+    fake = fake.detach().requires_grad_()
     values = game.values(real, fake)
-    if s is not None:
-        loss = game.critic_loss(real, fake, values)
-        torch.stack(torch.autograd.grad(loss, (real, fake), retain_graph=side is not None), dim=1, out=s)
-    if side is not None:
-        raw_lam = side.raw_lam.detach().requires_grad_()
-        loss, parts = game.generator_loss(real, fake, values, raw_lam)
-        g, lam_gradient = torch.autograd.grad(loss, (fake, raw_lam), materialize_grads=True)
-        side.g.copy_(g.detach())
-        side.lam_gradient.copy_(lam_gradient.detach())
-        side.stats.copy_(game.stats(values, parts, g, side.samples, Stats.unpacked(side.stats).penalties).packed())
+    if d_logits is not None:
+        critic_loss = game.critic_loss(real, fake, values)
+        gradients = torch.autograd.grad(critic_loss, (real, fake), retain_graph=True, materialize_grads=True)
+        torch.stack([gradient.detach() for gradient in gradients], dim=1, out=d_logits)
+    if generator is None:
+        return
+    raw_lam = generator.raw_lam.detach().requires_grad_()
+    outcome = game.outcome(real, fake, values, raw_lam)
+    inputs = fake, raw_lam, outcome.losses
+    d_fake, d_raw_lam, d_losses = torch.autograd.grad(outcome.minimised, inputs, materialize_grads=True)
+    stats = game.stats(values, outcome, d_losses, d_fake, generator.samples, generator.stats.penalties)
+    targets = [generator.d_logits, generator.d_raw_lam, *generator.stats]
+    foreach_copy_(targets, [source.detach() for source in (d_fake, d_raw_lam, *stats)])
 
 
-def penalty(config: Config, gradients: Tensor, u: Tensor, out: Tensor) -> None:
-    """From a map of ∂logit/∂image, write each discriminator's penalty [N] and its derivative u by that map."""
+def penalty(penalty: WeightedPenalty, gradients: Tensor, d_gradients: Output, out: Output) -> None:
+    """From a map of ∂logit/∂image, write each discriminator's penalty [N], and its derivative by that map."""
     gradients = widen(gradients).detach().requires_grad_()
-    penalties = penalties_of(config, gradients.square().sum((2, 3)).sum(-1))
-    u.copy_(torch.autograd.grad(penalties.sum(), gradients)[0].detach())
+    penalties = penalty.of(gradients.square().sum((2, 3)).sum(-1))
+    d_gradients.copy_(torch.autograd.grad(penalties.sum(), gradients)[0].detach())
     out.copy_(penalties.detach())

@@ -1,39 +1,36 @@
 """Adam over one flat buffer."""
 
 import math
+from typing import Annotated, Any, NamedTuple
 
-import torch
 from torch import Tensor
+
+from ..models.spec import AdamSpec
+from ..utils.torch_internals import fused_adam_
+from .access import Access, Output, Updated
 
 ADAM_EPS = 1e-8
 
 
-def adam(
-    weights: Tensor,
-    gradients: Tensor,
-    mean: Tensor,
-    square: Tensor,
-    rounded: Tensor,
-    average: Tensor,
-    done: Tensor,
-    lr: float,
-    betas: tuple[float, float],
-    clip: float | None,
-    ema: float | None,
-) -> None:
-    """Take a step in place and add it to the count `done`, clamp to ±clip, and bring the weights' copies up to date.
+class AdamBuffers(NamedTuple):
+    weights: Updated
+    gradients: Tensor
+    mean: Updated
+    square: Annotated[Tensor, Access.READ | Access.WRITE | Access.NOT_NEGATIVE]
+    compute_weights: Output  # the copy in the compute dtype, or empty
+    average: Updated  # of the first len(average) weights
 
-    `rounded` is the copy in the compute dtype, or empty. `average` follows the first len(average) weights, with a
-    half-life of `ema` times the steps so far.
-    """
-    step = done.add_(1)
-    torch._fused_adam_(
-        [weights], [gradients], [mean], [square], [], [step.float()],
-        lr=lr, beta1=betas[0], beta2=betas[1], weight_decay=0.0, eps=ADAM_EPS, amsgrad=False, maximize=False,
-    )  # fmt: skip
-    if clip:
-        weights.clamp_(-clip, clip)
-    rounded.copy_(weights[: len(rounded)])
-    if ema:
-        log_decay = math.log(0.5) / (ema * step.to(weights.dtype))
+
+def adam(spec: AdamSpec, buffers: AdamBuffers, updates_done: Updated) -> None:
+    """Take a step in place and count it, clamp the weights, and bring their copies up to date."""
+    weights, gradients, mean, square, compute_weights, average = buffers
+    step = updates_done.add_(1)
+    beta1, beta2 = spec.betas
+    options: dict[str, Any] = {"lr": spec.lr, "beta1": beta1, "beta2": beta2, "eps": ADAM_EPS, "weight_decay": 0.0}
+    fused_adam_([weights], [gradients], [mean], [square], [], [step.float()], **options, amsgrad=False, maximize=False)
+    if spec.clip:
+        weights.clamp_(-spec.clip, spec.clip)
+    compute_weights.copy_(weights[: len(compute_weights)])
+    if spec.ema:
+        log_decay = math.log(0.5) / (spec.ema * step.to(weights.dtype))
         average.lerp_(weights[: len(average)], -log_decay.expm1())

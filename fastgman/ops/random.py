@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..distributed.ranks import ALONE, Ranks
 from ..method.formulas import as_network_input
+from .access import Dataset, Output
 
 GAMMA = 0x9E3779B97F4A7C15 - 2**64
 MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
@@ -57,14 +58,14 @@ def uniform(key: int, update: Tensor, shape: tuple[int, ...]) -> Tensor:
     return words.view(torch.int32)[: prod(shape)].view(shape).float().mul_(2.0**-31)
 
 
-def dropout_masks(keys: Tensor, update: Tensor, levels: Tensor, masks: tuple[Tensor, ...]) -> None:
+def dropout_masks(keys: Tensor, update: Tensor, levels: Tensor, masks: tuple[Output, ...]) -> None:
     """Fill uint8 maps, each from its own key, with 1 where a random byte reaches its group's level in uint8 [G]."""
     for key, mask in zip(keys, masks, strict=True):
         random_words(key, update, mask.view(-1).view(torch.int64))
         mask.ge_(levels.view(-1, 1, 1, 1, 1, 1))
 
 
-def gather(key: int, update: Tensor, data: Tensor, count: int, ranks: Ranks) -> Tensor:
+def gather(key: int, update: Tensor, data: Dataset, count: int, ranks: Ranks) -> Tensor:
     """This rank's `count` samples of the update, as the networks see them."""
     return as_network_input(data[shuffled_indices(key, update, count, len(data), ranks)])
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SettingError
-from ..method.game import Stats
+from ..method.stats import Stats
 from ..utils.files import replacing, writing
 from ..utils.run_files import CURVES, METRICS
 

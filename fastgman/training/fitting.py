@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ..distributed.group import Group
-from ..method.game import Stats
+from ..method.stats import Stats
 from ..runs.evaluations import Scorer
 from .recorder import Recorder
 

@@ -8,7 +8,7 @@ import torch
 
 from ..config.settings import Config
 from ..errors import DivergenceError, RunError
-from ..method.game import Stats
+from ..method.stats import Stats
 from ..models.state import ADAM_MEAN, ADAM_SQUARE, DISCRIMINATORS, State
 
 _LEAST_SIGNAL = 1e-3  # about 0.5 in an even game

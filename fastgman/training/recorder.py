@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..method.game import Stats
+from ..method.stats import Stats
 from ..models.state import Backend
 from ..runs.evaluations import Scorer
 from ..runs.folder import RunFolder

@@ -128,7 +128,7 @@ def _check_shared(folder: Path, group: Group) -> None:
     """Rank 0 reads every run for the report, and should not find out at the end that it cannot."""
     if group.alone:
         return
-    token = folder / f".{group.leaders(uuid4().hex)}"
+    token = folder / f".{group.broadcast(uuid4().hex)}"
     with group.together(), writing(folder):
         if group.leads:
             token.mkdir(parents=True)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..config.rules import FLAG, OFF, integer, number, one_of
-from ..config.settings import BACKENDS, MEANS, TRAINING_COUNT, Config
+from ..config.settings import BACKENDS, TRAINING_COUNT, Config
 from ..data.feeds import feed_for
 from ..data.images import Reading
 from ..data.labels import load_labels
@@ -23,15 +23,15 @@ from ..engine.dispatch.plan import plan_for
 from ..engine.step import Engine
 from ..errors import RunError, SettingError
 from ..evaluation.quality import Evaluator
-from ..method.game import Stats
-from ..models.state import STEP, Backend, State, initial_state
+from ..method.stats import Stats
+from ..models.state import STEP, Backend, Batch, State, initial_state
 from ..ops import Ops
 from ..ops.random import key_of
 from ..reference import Reference
 from ..runs.folder import RunFolder
 from ..runs.resuming import with_its_own_defaults
 from ..runs.run import Run
-from ..utils.devices import compute_dtype, deterministic_mode, seeded
+from ..utils.devices import deterministic_mode, seeded
 from .assembly import assemble, own_batch
 from .fitting import Schedule, fitting
 from .health import explaining_exhaustion
@@ -93,7 +93,7 @@ class Trainer:
             self._spec, self._source, self._samples = spec, data, samples
         with deterministic_mode(self.device), explaining_exhaustion(config):
             folder, state = self._opened(out, tensorboard)
-            dtype = compute_dtype(config.precision, self.device, spec.pixels)
+            dtype = spec.compute_dtype(self.device)
             self._backend: Backend = (
                 Reference(spec, self._feed, state, torch.float32)
                 if backend == "reference"
@@ -177,7 +177,7 @@ class Trainer:
         ):
             for stats in loop:
                 if stats is not None:
-                    lam = f", λ={stats.lam:.3f}" if self.config.aggregate in MEANS else ""
+                    lam = f", λ={stats.lam:.3f}" if self.config.has_lam else ""
                     bar.set_postfix_str(f"F={stats.aggregate:.3f}{lam}", refresh=False)
                     bar.update(self._steps - bar.n)
                 yield
@@ -234,7 +234,7 @@ class Trainer:
         own = self._spec.own_networks
         key = key_of(self.config.seed, f"modules {self._steps}", self._group.ranks.rank)
         with seeded(key, self.device) if own else nullcontext():
-            self._backend.step(real, latents)
+            self._backend.step(Batch(real, latents))
         self._steps += 1
         return self._backend.stats()
 

@@ -56,12 +56,6 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def compute_dtype(precision: str, device: torch.device, pixels: bool) -> torch.dtype:
-    """bf16 holds as many digits as a pixel has, and too few for data in general."""
-    bf16 = precision == "bf16" or (precision == "auto" and pixels and has_bf16(device))
-    return torch.bfloat16 if bf16 else torch.float32
-
-
 @contextmanager
 def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
     """Seed the global generators of torch, Python and NumPy, unless the seed is None. Their state is put back after."""

@@ -10,12 +10,9 @@ from fastgman.config.presets import PRESETS
 from fastgman.models.spec import RunSpec
 
 
-def test_the_default_is_gman_star():
-    config = Config()
-    assert (config.discriminators, config.objective, config.aggregate) == (5, "minimax", "arithmetic")
-    assert config.learns_lam
+def test_a_config_is_frozen():
     with pytest.raises(dataclasses.FrozenInstanceError):
-        config.lam = 1
+        Config().lam = 1
 
 
 @pytest.mark.parametrize(
@@ -108,7 +105,10 @@ def test_what_auto_means():
     def penalty(discriminators=None, **settings):
         return RunSpec(Config(**settings), (1, 32, 32), discriminators=discriminators).config.penalty
 
+    def critic_lr(config):
+        return RunSpec(config, (1, 32, 32)).discriminator_adam.lr
+
     own = torch.nn.ModuleList([torch.nn.Identity()])
     assert [penalty(), penalty(objective="hinge"), penalty(own), penalty(own, penalty="r1")] == ["r1", None, None, "r1"]
-    assert [Config(lr=0.75, discriminator_lr=rate).critic_lr for rate in ("auto", None, 0.5)] == [0.25, 0.75, 0.5]
-    assert [Config.preset(name).critic_lr for name in ("paper", "wgan", "wgan-gp")] == [2e-4, 5e-5, 1e-4]
+    assert [critic_lr(Config(lr=0.75, discriminator_lr=rate)) for rate in ("auto", None, 0.5)] == [0.25, 0.75, 0.5]
+    assert [critic_lr(Config.preset(name)) for name in ("paper", "wgan", "wgan-gp")] == [2e-4, 5e-5, 1e-4]

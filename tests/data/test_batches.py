@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from fastgman.data.batches import Draws
 from fastgman.data.feeds import Resident
+from fastgman.models.state import Batch
 from fastgman.ops import Ops, random
 from tests.support.common import noise_images, small_spec
 
@@ -50,12 +51,12 @@ def test_sorted_data_comes_out_mixed():
 
 def test_real_images_span_minus_one_to_one():
     data = torch.tensor([0, 255], dtype=torch.uint8).repeat(5, 1, 16, 8)
-    assert draws(data).real(torch.tensor(0)).unique().tolist() == [-1, 1]
+    assert draws(data).batch(torch.tensor(0), Batch(), 0).real.unique().tolist() == [-1, 1]
 
 
 def test_latents_are_uniform_and_fresh_for_each_step_and_seed():
     def latents(step, seed):
-        return draws(batch_size=200, latent_dim=100, seed=seed).latents(torch.tensor(step))
+        return draws(batch_size=200, latent_dim=100, seed=seed).batch(torch.tensor(step), Batch(), 0).latents
 
     first = latents(0, 0)
     assert torch.equal(first, latents(0, 0))
@@ -68,7 +69,7 @@ def test_each_discriminator_drops_at_its_own_rate_and_independently():
     source = draws(batch_size=200, dropout=(0.3, 0.7))
 
     def masks(update):
-        return source.critic_pass(torch.tensor(update), torch.zeros(600), torch.zeros(600)).masks[0]
+        return source.critic_pass(torch.tensor(update), Batch(torch.zeros(600)), torch.zeros(600)).masks[0]
 
     shallow, deep = (mask.clone() for mask in masks(0))
     assert shallow.double().flatten(1).mean(1).tolist() == pytest.approx([0.7, 0.5, 0.3], abs=0.005)

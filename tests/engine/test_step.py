@@ -18,8 +18,8 @@ from tests.support.common import DEVICE, assert_near, small_spec
 
 @settings(max_examples=80)
 @given(strategies.specs(), st.booleans(), st.booleans())
-def test_the_engine_equals_the_reference_and_is_safe_to_replay(spec, small_tiles, deep):
-    limits = {"_TILE_ELEMENTS": 2000, "_GROUPED_ELEMENTS": 700} if small_tiles else {}
+def test_the_engine_equals_the_reference_and_is_safe_to_replay(spec, small_chunks, deep):
+    limits = {"_CHUNK_ELEMENTS": 2000, "_GROUPED_ELEMENTS": 700} if small_chunks else {}
     deep = deep and DEVICE.type == "cpu"
     with mock.patch.dict(vars(chunks), limits), mock.patch.object(conv_layout, "_suits_depth", return_value=deep):
         check_parity(spec)

@@ -5,16 +5,16 @@ from dataclasses import replace
 import torch
 
 from bench.workloads import WORKLOADS, images_for
-from fastgman.config.settings import MEANS
 from fastgman.data.feeds import Resident
 from fastgman.engine.dispatch.availability import load_kernel
 from fastgman.engine.dispatch.plan import OPS
 from fastgman.engine.step import Engine
-from fastgman.method.game import Game
+from fastgman.method.aggregates import MEANS
 from fastgman.method.objectives import OBJECTIVES
+from fastgman.method.stats import Stats
 from fastgman.models.state import initial_state
 from fastgman.ops import Ops
-from fastgman.ops.losses import GeneratorsSide
+from fastgman.ops.losses import GeneratorSide
 from tests.support.common import small_spec
 
 KERNELS = Ops(**{name: load_kernel(name) for name in OPS})
@@ -28,7 +28,7 @@ def engine_on_kernels(spec, dtype=torch.bfloat16, device="cpu"):
 def launch_mnist():
     engine_on_kernels(WORKLOADS["mnist"]).step()
     gradients = torch.zeros(5, 1, 32, 32, 20, 1, dtype=torch.bfloat16)
-    KERNELS.penalty(WORKLOADS["default"].config, gradients, gradients, torch.zeros(5))
+    KERNELS.penalty(WORKLOADS["default"].penalty, gradients, gradients, torch.zeros(5))
     _launch_public_ops(1)
 
 
@@ -40,10 +40,10 @@ def launch_all():
 
     aggregates = ("geometric", "hypervolume", "max", "arithmetic", "harmonic", *["arithmetic"] * 4)
     for objective, aggregate, count in zip(OBJECTIVES, aggregates, (1, 1024, 64, *[5] * 6), strict=True):
-        config = small_spec(objective=objective, aggregate=aggregate, discriminators=count, lam=1).config
+        spec = small_spec(objective=objective, aggregate=aggregate, discriminators=count, lam=1)
         logits, number = torch.zeros(count, 100), torch.zeros(())
-        side = GeneratorsSide(number, logits, logits, number, torch.zeros(4 * count + 4))
-        KERNELS.loss(Game(config, number), logits, logits, torch.zeros(count, 2, 100), side)
+        side = GeneratorSide(number, logits, logits, number, Stats.unpacked(torch.zeros(Stats.row_length(count))))
+        KERNELS.loss(spec.new_game(number), logits, logits, torch.zeros(count, 2, 100), side)
 
     _launch_public_ops(6)
 

@@ -5,20 +5,20 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fastgman import Config
-from fastgman.config.settings import BOOSTERS
 from fastgman.data.batches import new_masks
 from fastgman.distributed.ranks import ALONE, Ranks
 from fastgman.engine.dispatch.availability import load_kernel
 from fastgman.kernels import log_loss as log_loss_module
-from fastgman.method.game import Game, Stats
+from fastgman.method.aggregates import AGGREGATES
 from fastgman.method.objectives import OBJECTIVES
-from fastgman.models.spec import Layer
+from fastgman.method.stats import Stats
+from fastgman.models.spec import AdamSpec, Layer
 from fastgman.ops import Ops
-from fastgman.ops.losses import GeneratorsSide
+from fastgman.ops.losses import GeneratorSide
+from fastgman.ops.optimiser import AdamBuffers
 from tests.kernels import planted
 from tests.support import strategies
-from tests.support.common import DEVICE, assert_near, noise_images, seeded
+from tests.support.common import DEVICE, assert_near, noise_images, seeded, small_spec
 from tests.support.oracles import check_log_loss, check_soft_mean
 
 TWINS = Ops()
@@ -67,19 +67,22 @@ def test_gather(key, step, total, ranks, pixels, channels_last):
 
 @pytest.mark.parametrize(
     ("objective", "aggregate"),
-    [(name, each) for name in OBJECTIVES for each in strategies.aggregates_for(name) if each not in BOOSTERS],
+    [(name, each) for name in OBJECTIVES for each in strategies.aggregates_for(name) if not AGGREGATES[each].boosts],
 )
-def test_head(objective, aggregate):
+def test_loss(objective, aggregate):
     for count, batch, lam, epsilon in ((1, 1, 0, 0.0), (3, 7, "learned", 0.01), (33, 21, 2.0, 0.2)):
-        config = Config(objective=objective, aggregate=aggregate, discriminators=count, lam=lam, epsilon=epsilon)
+        spec = small_spec(objective=objective, aggregate=aggregate, discriminators=count, lam=lam, epsilon=epsilon)
         real, fake = 2 * torch.randn(count, 2, batch, generator=seeded(batch)).transpose(0, 1)
         fake[-1], real[-1] = fake[0], real[0]  # a tie
         samples, results = torch.randn(3, 1700, generator=seeded()).T + 1, []
         for op, like in ((load_kernel("loss"), torch.zeros((), device=DEVICE)), (TWINS.loss, torch.zeros(()).double())):
-            s, g, stats = (like.new_full(shape, 7) for shape in ((count, 2, batch), (count, batch), (4 * count + 4,)))
-            side = GeneratorsSide(like - 0.5, samples.to(like), g, like + 7, stats)
-            op(Game(config, like), real.to(like), fake.to(like), s, side)
-            results.append({"s": s, "g": g, "Λ": side.lam_gradient} | Stats.unpacked(stats)._asdict())
+            s, g, stats = (
+                like.new_full(shape, 7) for shape in ((count, 2, batch), (count, batch), (Stats.row_length(count),))
+            )
+            without_penalties = Stats.unpacked(stats)._replace(penalties=stats[:0])
+            side = GeneratorSide(like - 0.5, samples.to(like), g, like + 7, without_penalties)
+            op(spec.new_game(like), real.to(like), fake.to(like), s, side)
+            results.append({"s": s, "g": g, "Λ": side.d_raw_lam} | Stats.unpacked(stats)._asdict())
         for name, wanted in results[1].items():
             assert_near(results[0][name], wanted, 2e-5, name, floor=1e-8)
 
@@ -99,8 +102,9 @@ def test_adam(count, step, betas, clip, ema, rounds):
     rounded, average = torch.zeros(count * rounds, dtype=half), average[: count // 2] * 0 if ema else average[:0]
     before = [weights, gradients, mean, root**2, rounded, average]
     got, wanted = [t.to(DEVICE, copy=True) for t in before], [t.double() for t in before]
-    load_kernel("adam")(*got, done := torch.tensor(step - 1, device=DEVICE), 1e-3, betas, clip, ema)
-    TWINS.adam(*wanted, torch.tensor(step - 1), 1e-3, betas, clip, ema)
+    spec = AdamSpec(1e-3, betas, clip, ema)
+    load_kernel("adam")(spec, AdamBuffers(*got), done := torch.tensor(step - 1, device=DEVICE))
+    TWINS.adam(spec, AdamBuffers(*wanted), torch.tensor(step - 1))
     assert done == step
 
     for index, name in ((0, "weights"), (1, "gradients"), (2, "mean"), (3, "square"), (5, "average")):

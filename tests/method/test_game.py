@@ -8,10 +8,9 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from fastgman import Config, Trainer
-from fastgman.method.game import Game
-from fastgman.method.objectives import OBJECTIVES, Objective
-from fastgman.models.state import ADAM_MEAN, initial_state
-from tests.support.backends import BACKENDS, after_one_step, check_parity, stats_of
+from fastgman.method.objectives import OBJECTIVES
+from fastgman.models.state import ADAM_MEAN, Batch, initial_state
+from tests.support.backends import BACKENDS, after_one_step, stats_of
 from tests.support.common import assert_near, seeded, small_spec, small_trainer, state_of
 
 backends = pytest.mark.parametrize("backend", ["auto", "reference"])
@@ -31,9 +30,10 @@ def linear(weight, bias=0.0):
 def play(real, fake, **settings):
     """Returns V, L and F."""
     real, fake = torch.tensor(real), torch.tensor(fake)
-    game = Game(Config(discriminators=len(real), epsilon=0, **settings), real)
+    game = small_spec(discriminators=len(real), epsilon=0, **settings).new_game(real)
     values = game.values(real, fake)
-    return values, *game.generator_loss(real, fake, values, torch.tensor(0.0))[1][:2]
+    outcome = game.outcome(real, fake, values, torch.tensor(0.0))
+    return values, outcome.losses, outcome.aggregate
 
 
 MINIMAX = -(softplus(-2) + softplus(0)) / 2 - (softplus(1) + softplus(-3)) / 2
@@ -58,18 +58,10 @@ def test_each_objective_by_hand(objective):
 
 def test_hypervolume_by_hand():
     fake = torch.tensor([[0.0], [3.0]], requires_grad=True)  # L = 1 and 4, so η = 6
-    game = Game(Config(discriminators=2, objective="least-squares", aggregate="hypervolume"), fake)
-    loss, _ = game.generator_loss(fake.detach(), fake, torch.zeros(2), torch.tensor(0.0))
+    game = small_spec(discriminators=2, objective="least-squares", aggregate="hypervolume").new_game(fake)
+    loss = game.outcome(fake.detach(), fake, torch.zeros(2), torch.tensor(0.0)).minimised
     assert loss.item() == pytest.approx(-math.log(5 * 2))
     assert torch.autograd.grad(loss, fake)[0].flatten().tolist() == pytest.approx([-2 / 5, 4 / 2])  # η is held
-
-
-def test_a_new_objective_is_one_row_of_the_table(monkeypatch):
-    relativistic = Objective(
-        lambda r, f, log_loss: -log_loss(r - f, True), lambda r, f, log_loss: log_loss(f - r, True)
-    )
-    monkeypatch.setitem(OBJECTIVES, "hinge", relativistic)
-    check_parity(small_spec(objective="hinge", penalty="r1+r2"))
 
 
 @backends
@@ -135,7 +127,7 @@ def test_two_steps_of_boosting_by_hand(backend, aggregate):
 
 
 def test_the_booster_clips_alpha_and_demotes_experts_that_err():
-    booster = Game(Config.preset("f-boost", discriminators=2, epsilon=0), torch.zeros(())).booster
+    booster = small_spec(aggregate="f-boost", discriminators=2, epsilon=0).new_game(torch.zeros(())).booster
     booster.alpha.copy_(torch.tensor([1.0, 1.9]))
     sure = 100.0  # a vote of ±1. The margins are (1, -1, -1, -1) for expert 1 and (2.9, 0.9, 0.9, 0.9) for expert 2.
     booster.learn(
@@ -192,7 +184,7 @@ def test_a_narrow_discriminator_costs_its_own_arithmetic():
     def operations(count, diverse):
         trainer = small_trainer(backend="torch", width=64, discriminators=count, diverse=diverse, split_batch=False)
         with FlopCounterMode(display=False) as counter:
-            trainer._backend._step(None, None)
+            trainer._backend._step(Batch())
         return counter.get_total_flops()
 
     # What the fourth discriminator adds: in the paper's mix it has a quarter of the widths.

@@ -9,7 +9,7 @@ import torch
 from fastgman.data.feeds import Resident
 from fastgman.engine import graph
 from fastgman.engine.step import Engine
-from fastgman.method.game import Stats
+from fastgman.method.stats import Stats
 from fastgman.models.state import ADAM_MEAN, initial_state
 from fastgman.ops import Ops
 from fastgman.reference import Reference

@@ -2,7 +2,7 @@
 
 import torch
 
-from fastgman.method import formulas
+from fastgman.method import aggregates, formulas
 
 from .common import assert_near
 
@@ -26,7 +26,7 @@ def check_log_loss(op, logits, real, epsilon):
 def check_soft_mean(op, values, lam, kind):
     lam = torch.tensor(lam, dtype=torch.float32, device=values.device)
     mean, by_values, by_lam = _with_gradients(op, [values, lam], kind)
-    wanted = _with_gradients(formulas.soft_mean, [values.cpu().double(), lam.cpu().double()], kind)
+    wanted = _with_gradients(aggregates.soft_mean, [values.cpu().double(), lam.cpu().double()], kind)
     assert_near(mean, wanted[0], 2e-5, "mean")
     assert_near(by_values, wanted[1], 1e-4, "gradient by the values")
     # A weight below float32's range is 0, and with it its share of λ's gradient.

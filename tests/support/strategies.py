@@ -6,7 +6,7 @@ import torch
 from hypothesis import strategies as st
 
 from fastgman import Config, SettingError
-from fastgman.config.settings import BOOSTERS, MEANS
+from fastgman.method.aggregates import AGGREGATES, MEANS
 from fastgman.method.objectives import OBJECTIVES
 from fastgman.method.penalties import PENALTIES
 from fastgman.models.spec import RunSpec
@@ -21,7 +21,7 @@ epsilons = st.sampled_from([0.0, 1e-7, 0.01, 0.3])
 
 def aggregates_for(objective):
     allowed = []
-    for aggregate in (*MEANS, "max", "hypervolume", *BOOSTERS):
+    for aggregate in AGGREGATES:
         with suppress(SettingError):
             allowed.append(Config(objective=objective, aggregate=aggregate).aggregate)
     return allowed

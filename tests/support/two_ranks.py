@@ -18,7 +18,7 @@ from fastgman.data.feeds import Resident, Streamed
 from fastgman.distributed.ranks import Ranks
 from fastgman.engine.step import Engine
 from fastgman.models.spec import RunSpec
-from fastgman.models.state import initial_state
+from fastgman.models.state import Batch, initial_state
 from fastgman.ops import Ops
 from fastgman.reference import Reference
 from fastgman.utils.devices import CPU, deterministic_mode
@@ -67,11 +67,8 @@ class JoinedDraws:
         feeds = [Resident(data, spec.config, Ops(), Ranks(rank, size)) for rank in range(size)]
         self._each = [Draws(spec, feed, Ops(), rank) for rank, feed in enumerate(feeds)]
 
-    def real(self, update):
-        return torch.cat([draws.real(update) for draws in self._each])
-
-    def latents(self, update):
-        return torch.cat([draws.latents(update) for draws in self._each])
+    def batch(self, *args):
+        return Batch(*map(torch.cat, zip(*(draws.batch(*args) for draws in self._each), strict=True)))
 
     def critic_pass(self, *args):
         return self._joined(Draws.critic_pass, *args)
@@ -79,13 +76,14 @@ class JoinedDraws:
     def generator_pass(self, *args):
         return self._joined(Draws.generator_pass, *args)
 
-    def _joined(self, draw, update, real, fake):
+    def _joined(self, draw, update, batch, fake):
+        real = batch.real
         shares = zip(self._each, real.chunk(len(self._each)), fake.flatten(0, 1).chunk(len(self._each)), strict=True)
-        passes = [draw(draws, update, x, y.unflatten(0, (self._batches, -1))) for draws, x, y in shares]
+        passes = [draw(draws, update, Batch(x), y.unflatten(0, (self._batches, -1))) for draws, x, y in shares]
         blocks = [torch.cat(each, 1) for each in zip(*(shown.blocks for shown in passes), strict=True)]
         families = zip(*(shown.masks for shown in passes), strict=True)
         masks = [[torch.cat(each, 4) for each in zip(*family, strict=True)] for family in families]
-        return Pass(blocks, passes[0].penalised, masks)
+        return Pass(blocks, passes[0].penalty, masks)
 
 
 def each_share_apart(generator, latents):
@@ -124,7 +122,10 @@ def draws_apart(folder):
     assert torch.equal(resident, streamed)
     assert torch.equal(torch.cat(from_all(resident)).sort(0).values, data)
     draws, zero = Draws(spec, feeds[0], Ops(), ranks().rank), torch.tensor(0)
-    for drawn in (draws.latents(zero), draws.critic_pass(zero, torch.zeros(12), torch.zeros(12)).masks[0][0]):
+    for drawn in (
+        draws.batch(zero, Batch(), 0).latents,
+        draws.critic_pass(zero, Batch(torch.zeros(12)), torch.zeros(12)).masks[0][0],
+    ):
         assert not torch.equal(*from_all(drawn))
 
 

@@ -11,9 +11,10 @@ from ...method.autograd_pass import run_discriminators
 from ...method.formulas import widen
 from ...method.penalties import FAKE
 from ...models.networks import copy_of
-from ...models.state import DISCRIMINATORS, GENERATOR, State, tensors_of, weights_of
+from ...models.state import DISCRIMINATORS, GENERATOR, Batch, State, tensors_of, weights_of
 from ...ops import Ops
 from ...ops.generator_layers import ImageGrads
+from ...utils.torch_internals import foreach_copy_
 from ..flat import FlatWeights
 from .borrowed import lend_transposes
 
@@ -37,7 +38,7 @@ class _Adaptor:
     def _write_gradients(self, outputs: list[Tensor], cotangents: list[Tensor], retain: bool = False) -> None:
         weights = list(self._weights.values())
         gradients = torch.autograd.grad(outputs, weights, cotangents, retain_graph=retain, materialize_grads=True)
-        torch._foreach_copy_([slot.standard(slot.gradient[0]) for slot in self._slots], [g.detach() for g in gradients])
+        foreach_copy_([slot.standard(slot.gradient[0]) for slot in self._slots], [g.detach() for g in gradients])
 
 
 class OwnGenerator(_Adaptor):
@@ -47,9 +48,9 @@ class OwnGenerator(_Adaptor):
             lend_transposes(self._module, config.batches, ops)
         self._batches = config.batches
 
-    def forward(self, latents: Tensor, trains: bool) -> Tensor:
+    def forward(self, batch: Batch, trains: bool) -> Tensor:
         with torch.set_grad_enabled(trains):
-            self._samples = self._run(self._module, latents.to(self._flat.dtype, copy=True)).unflatten(
+            self._samples = self._run(self._module, batch.latents.to(self._flat.dtype, copy=True)).unflatten(
                 0, (self._batches, -1)
             )
         return self._samples.detach()
@@ -62,25 +63,27 @@ class OwnGenerator(_Adaptor):
 class OwnDiscriminators(_Adaptor):
     """The bank's shortcuts are wrong for batch norm and smooth activations, so none is taken here."""
 
-    def __init__(self, config: Config, members: nn.ModuleList, flat: FlatWeights) -> None:
+    def __init__(self, members: nn.ModuleList, flat: FlatWeights) -> None:
         super().__init__(members, DISCRIMINATORS, flat)
-        self._config, self._members = config, list(self._module.children())
+        self._members = list(self._module.children())
 
-    def forward(self, shown: Pass) -> tuple[Tensor, Tensor]:
-        blocks = list(shown.blocks)
+    def forward(self, inputs: Pass) -> tuple[Tensor, Tensor]:
+        blocks = list(inputs.blocks)
         self._fake = blocks[FAKE] = blocks[FAKE].detach().requires_grad_()
-        self._verdict = run_discriminators(
-            self._config, lambda i, _, x: self._run(self._members[i], x), blocks, shown.penalised
+        self._outputs = run_discriminators(
+            lambda i, _, x: self._run(self._members[i], x), len(self._members), blocks, inputs.penalty
         )
-        return self._verdict[0].detach(), self._verdict[1].detach()
+        return self._outputs[0].detach(), self._outputs[1].detach()
 
-    def backward(self, s: Tensor | None, g: Tensor | None, penalties_out: Tensor) -> ImageGrads | None:
-        (real, fake, penalties), images = self._verdict, self._fake
-        del self._verdict, self._fake
-        if s is not None:
-            loss = (torch.stack([real, fake], 1) * s).sum() + penalties.sum()
-            self._write_gradients([loss], [torch.ones_like(loss)], retain=g is not None)
+    def backward(
+        self, d_logits_critic: Tensor | None, d_logits_generator: Tensor | None, penalties_out: Tensor
+    ) -> ImageGrads | None:
+        (real, fake, penalties), images = self._outputs, self._fake
+        del self._outputs, self._fake
+        if d_logits_critic is not None:
+            loss = (torch.stack([real, fake], 1) * d_logits_critic).sum() + penalties.sum()
+            self._write_gradients([loss], [torch.ones_like(loss)], retain=d_logits_generator is not None)
             penalties_out.copy_(penalties.detach())
-        if g is None:
+        if d_logits_generator is None:
             return None
-        return ImageGrads(torch.autograd.grad(fake, images, g, materialize_grads=True)[0].detach())
+        return ImageGrads(torch.autograd.grad(fake, images, d_logits_generator, materialize_grads=True)[0].detach())

@@ -10,9 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...config.settings import Config
 from ...errors import RunError, SettingError
-from ...method.game import Game
 from ...ops import NoKernelError, Ops
 from ..graph import CaptureError
 from .availability import interprets, load_kernel, summary_of, why_no_kernels
@@ -131,10 +129,6 @@ def _layout(arg: Any) -> str:
         return f"{str(arg.dtype).removeprefix('torch.')}[{','.join(map(str, arg.shape))}{strides}]"
     if isinstance(arg, tuple):
         return f"({', '.join(map(_layout, arg))})"
-    if isinstance(arg, Game):
-        return f"{arg.config.objective} {arg.config.aggregate}{' learned' * arg.config.learns_lam}"
-    if isinstance(arg, Config):
-        return str(arg.penalty)
     if isinstance(arg, int | float):
         return str(arg) if isinstance(arg, int) and 0 <= arg < 2**31 else "·" if arg else "0"
     return str(arg)

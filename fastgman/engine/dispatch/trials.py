@@ -18,7 +18,7 @@ Op = Callable[..., Any]
 # Of an output's largest change. One rounding to bf16 is up to 0.004, and a kernel rounds twice at most.
 _TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 1e-2
 _READ_ONLY = "data"  # the name of the argument that holds the training set, which is too large to copy
-_NOT_NEGATIVE = ("['square']", ".scale")  # Adam's second moment, and dropout's scale
+_NOT_NEGATIVE = (".square", ".scale")  # Adam's second moment, and dropout's scale
 _ALIGNMENT = 16  # elements. Triton compiles another kernel for an address that is less aligned
 _ROUNDS, _CALLS_IN_A_GRAPH = 5, 5
 

@@ -32,11 +32,11 @@ def backward(delta: Tensor, x: Tensor, gain: Tensor, statistics: Tensor) -> tupl
         _folded(delta), _folded(x), gain.repeat(_FOLD), None, None, *statistics.repeat(1, _FOLD), True, NORM_EPS,
         [False, True, True],
     )  # fmt: skip
-    by_gain, by_shift = (each.view(_FOLD, -1).sum(0) for each in sums)
+    grad_gain, grad_shift = (each.view(_FOLD, -1).sum(0) for each in sums)
     mean, inverse_deviation = statistics
-    centred = _affine(x, mean, by_gain * inverse_deviation / -len(x), by_shift / -len(x)).add_(_folded(delta))
+    centred = _affine(x, mean, grad_gain * inverse_deviation / -len(x), grad_shift / -len(x)).add_(_folded(delta))
     zeros = torch.zeros_like(mean)
-    return _affine(centred.view(x.shape), zeros, gain * inverse_deviation, zeros), by_gain, by_shift
+    return _affine(centred.view(x.shape), zeros, gain * inverse_deviation, zeros), grad_gain, grad_shift
 
 
 def _folded(x: Tensor) -> Tensor:

@@ -1,0 +1,35 @@
+"""Every private torch API that fastgman uses, so that a new release of torch has one file to break."""
+
+import torch
+from torch import distributed
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only", "without_dispatch_modes"]
+
+fused_adam_ = torch._fused_adam_
+foreach_copy_ = torch._foreach_copy_
+
+
+def cpu_has_bf16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def clear_cublas_workspaces() -> None:
+    torch._C._cuda_clearCublasWorkspaces()
+
+
+def abort_process_group() -> None:
+    distributed.distributed_c10d._abort_process_group()
+
+
+def backward_keeps_graph() -> bool:
+    """Inside a backward pass: whether it was asked to retain the graph."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def is_transformed() -> bool:
+    """Whether the caller is under a torch.func transform or in forward mode."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
