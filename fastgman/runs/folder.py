@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 
 from ..config.settings import DEFAULTS_EDITION
 from ..data.samples import is_image_shape
@@ -19,6 +18,7 @@ from ..models.spec import RunSpec
 from ..models.state import STEP, State, initial_state
 from ..utils.devices import device_name
 from ..utils.files import replacing, writing
+from ..utils.locks import file_lock
 from ..utils.run_files import BEST, CHECKPOINT, CONFIG, CURVES, EVALUATIONS, GRIDS, KEPT, METRICS, PICTURE, VERSIONS
 from ..utils.version import installed_versions
 from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
@@ -74,10 +74,9 @@ class RunFolder:
     def held(self) -> Iterator[None]:
         """Keep other trainers out while saving is possible."""
         with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
             try:
-                lock = FileLock(self.path / ".lock").acquire(timeout=0)
-            except Timeout:
+                lock = file_lock(self.path / ".lock", wait_seconds=0)
+            except TimeoutError:
                 raise RunError(f"another trainer is writing to {self.path}") from None
         with lock:
             if self._stamp() not in (self._known, None):
