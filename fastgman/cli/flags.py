@@ -1,13 +1,13 @@
 """The flags that several commands share, and what those flags stand for."""
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
 import fastgman
 
-from ..config.settings import BACKENDS, METRICS, TRAINING_COUNT
+from ..config.settings import BACKENDS, METRIC, TRAINING_COUNT
 from .settings import add_settings
 
 DATA = (
@@ -36,9 +36,18 @@ def add_reading(command: ArgumentParser) -> None:
     )
 
 
+def _metric(word: str) -> str:
+    if not METRIC.accepts(word):
+        raise ArgumentTypeError(f"must be {METRIC.allowed}; got {word!r}")
+    return word
+
+
 def add_scoring(command: ArgumentParser) -> None:
-    metric = "inception: FID, Inception score and KID; classifier: scores from the data's labels; auto: by the labels"
-    command.add_argument("--metric", choices=METRICS, default="auto", help=metric)
+    metric = (
+        "inception for FID, the Inception score and KID; timm:NAME for a distance in that model's features; "
+        "classifier for scores from the data's labels; or auto: classifier if there are labels, else inception"
+    )
+    command.add_argument("--metric", type=_metric, default="auto", metavar="METRIC", help=metric)
     command.add_argument("--inception-weights", metavar="FILE", help="a local copy of torch-fidelity's weights")
 
 

@@ -12,6 +12,7 @@ from .rules import FLAG, OFF, SEED, Rule, check_names, integer, number, one_of, 
 
 IMAGE_SIZES = (16, 32, 64, 128, 256)
 METRICS = ("auto", "inception", "classifier")
+METRIC = one_of(*METRICS) | Rule("'timm:NAME'", lambda value: str(value).startswith("timm:") and value != "timm:")
 TRAINING_COUNT = 2000  # images in each evaluation during training
 BACKENDS = ("auto", "triton", "torch", "reference")
 EPSILON = number(below=0.5)

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 from math import log
-from os import PathLike
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,25 +17,12 @@ from ..method.aggregates import MAGNITUDE_FLOOR
 from ..method.formulas import as_network_input
 from ..method.objectives import OBJECTIVES
 from ..models.state import RAW_LAM, booster_state, copy_into
-from ..runs.loading import load
 from ..runs.run import Run
 from ..utils.devices import CPU, deterministic_mode, seeded
+from .subjects import RunLike, as_run
 
 COUNT = 1000
 _AT_ONCE = 250
-
-
-class Training(Protocol):
-    def snapshot(self) -> Run: ...
-
-
-RunLike = Run | Training | str | PathLike[str]
-
-
-def as_run(run: RunLike, device: str | torch.device | None = None) -> Run:
-    if isinstance(run, str | PathLike):
-        return load(run, device=device)
-    return run if isinstance(run, Run) else run.snapshot()
 
 
 class Gmam(NamedTuple):

@@ -9,43 +9,46 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..config.rules import OFF, SEED, integer, one_of
-from ..config.settings import IMAGE_SIZES, METRICS
+from ..config.rules import OFF, SEED, integer
+from ..config.settings import METRIC
 from ..data.images import Reading
-from ..data.labels import GivenLabels, as_labels, load_labels
+from ..data.labels import GivenLabels, Labels, as_labels, load_labels
 from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
-from ..errors import DataError, RunError
+from ..errors import DataError, RunError, SettingError
 from ..runs.run import Run
-from ..utils.devices import choose_device, deterministic_mode
+from ..utils.devices import CPU, choose_device, deterministic_mode, seeded
 from ..utils.digests import digest_of
-from ..utils.run_files import CHECKPOINT
-from .classifier import classifier_for
-from .gmam import RunLike, as_run
+from .classifier import class_scores, classifier_for
+from .distances import are_copies, frechet_distance, precision_and_recall, squared_radii, thumbnails
 from .inception import Inception, inception_scores
+from .subjects import RunLike, as_run, is_run
+from .timm_features import TimmFeatures
 
-_USUAL_COUNT = {"inception": 50_000, "classifier": 10_000}
-_AT_ONCE = {"inception": 50, "classifier": 500}
-_COVERED = 0.2  # a class is covered when it has this much of its share among the real images
+_LEAST_SEARCHED, _SEARCHED_ONE_IN = 500, 10  # of the samples, each of which is compared with every real image
 
 
-class _Prepared(NamedTuple):
-    network: nn.Module
-    real_features: Tensor
+class _Kind(NamedTuple):
+    distance: str  # the name of the first score
+    usual_count: int
+    at_once: int
+
+
+_KINDS = {
+    "inception": _Kind("fid", 50_000, 50),
+    "classifier": _Kind("classifier_distance", 10_000, 500),
+    "timm": _Kind("timm_distance", 10_000, 50),
+}
+
+
+class _Real(NamedTuple):
+    """What is kept of the real images at one shape. The tensors are on the CPU."""
+
+    network: nn.Module  # uint8 images -> features and logits
+    features: Tensor  # [real_count, D]
+    radii: Tensor  # [real_count]
+    thumbnails: Tensor  # of every image
     identity: str
-
-
-def frechet_distance(first: Tensor, second: Tensor) -> float:
-    """Between Gaussians fitted to two sets of features [n, D]. It is finite when a covariance is singular."""
-
-    def root(features: Tensor) -> Tensor:
-        values, vectors = torch.linalg.eigh(torch.atleast_2d(features.T.cov()))
-        return vectors * values.clamp_min(0).sqrt()
-
-    first, second = first.double(), second.double()
-    a, b = root(first), root(second)  # with covariances A = aaᵀ and B = bbᵀ, tr √(AB) sums the singular values of aᵀb
-    spread = a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a.T @ b).sum()
-    return max(float((first.mean(0) - second.mean(0)).square().sum() + spread), 0.0)
 
 
 class Evaluator:
@@ -53,9 +56,11 @@ class Evaluator:
 
     Args:
         data: the real images, as `load_images` takes them.
-        metric: "inception" for FID, the Inception score and KID; "classifier" for scores in the features of a small
-            classifier of the labelled data; or "auto", which is the latter where there are labels.
-        count: how many images to score, and how many real ones at most; by default 50,000 or 10,000 respectively.
+        metric: "inception" for FID, the Inception score and KID; "timm:NAME" for a Fréchet distance in the features of
+            that timm model; "classifier" for scores in the features of a small classifier of the labelled data; or
+            "auto", which is "classifier" where there are labels and "inception" elsewhere.
+        count: how many images to score; by default 50,000 for "inception" and otherwise 10,000.
+        real_count: how many real images to compare them with at most; by default `count`.
         labels: a class for each real image, if the data do not bring their own.
         inception_weights: a local copy of torch-fidelity's Inception weights.
     """
@@ -66,88 +71,129 @@ class Evaluator:
         metric: str = "auto",
         *,
         count: int | None = None,
+        real_count: int | None = None,
         seed: int = 0,
         labels: GivenLabels | None = None,
         inception_weights: str | PathLike[str] | None = None,
         device: str | torch.device | None = None,
         progress: bool = False,
     ) -> None:
-        metric, count = one_of(*METRICS).check("metric", metric), (integer(2) | OFF).check("count", count)
-        self._data, self._seed, self._progress = Reading.of(data, progress), SEED.check("seed", seed), progress
-        self._device = choose_device(device)
-        if metric == "inception" or (metric == "auto" and inception_weights is not None):
-            self._labels = None
-        else:
-            found = load_labels(self._data) if labels is None else as_labels(labels)
-            self._labels = None if found is None else found.indices
+        metric = METRIC.check("metric", metric)
+        count = (integer(2) | OFF).check("count", count)
+        real_count = (integer(2) | OFF).check("real_count", real_count)
+        self._seed, self._device, self._progress = SEED.check("seed", seed), choose_device(device), progress
+        self.reading = Reading.of(data, progress)
+
+        self._labels: Labels | None = None
+        if metric == "classifier" or (metric == "auto" and inception_weights is None):
+            self._labels = load_labels(self.reading) if labels is None else as_labels(labels)
         if metric == "classifier" and self._labels is None:
             raise DataError("the classifier's scores need labels of two or more classes, and the data bring none")
-        self.metric = "inception" if self._labels is None else "classifier"
-        self._inception = Inception(inception_weights) if self._labels is None else None
-        self._count = count or _USUAL_COUNT[self.metric]
-        self._by_shape: dict[tuple[int, ...], _Prepared] = {}
+        if metric == "auto":
+            metric = "inception" if self._labels is None else "classifier"
+        self.metric = metric
+
+        kind, _, model = metric.partition(":")
+        if kind == "timm" and inception_weights is not None:
+            raise SettingError(f"inception_weights are for metric='inception', not for {metric!r}")
+        self._kind = _KINDS[kind]
+        self._count = count or self._kind.usual_count
+        self._real_count = real_count or self._count
+        # The keywords that build this evaluator again from `reading`, as a run's folder keeps them.
+        self.options = {
+            "metric": metric,
+            "count": self._count,
+            "real_count": self._real_count,
+            "seed": self._seed,
+            "inception_weights": inception_weights and str(Path(inception_weights).expanduser().absolute()),
+        }
+        self._pretrained: nn.Module | None = None
+        if self._labels is None:
+            with deterministic_mode(CPU), seeded(None, CPU):  # Building a network draws from the global generator.
+                self._pretrained = TimmFeatures(model) if model else Inception(inception_weights)
+        self._by_shape: dict[tuple[int, ...], _Real] = {}
 
     def score(self, run: Run) -> dict[str, float]:
-        """Of the uint8 images that `run.sample` gives. The first entry is the distance, for which lower is better."""
+        """Score the uint8 images that `run.sample` gives. The first entry is the distance, and lower is better."""
         return self._scores(run.batches(self._count, self._seed), _image_shape(run), self._count)
 
     def score_images(self, images: Source) -> dict[str, float]:
-        """Of `count` of them, chosen at random, at the largest allowed side that they fill."""
-        pixels = Reading(images, progress=self._progress).images(None, largest_default=IMAGE_SIZES[-1])
-        return self._scores(self._some_of(pixels), tuple(pixels.shape[1:]), min(len(pixels), self._count))
+        """Score `count` of the images, chosen at random, at their own size and in the real images' channels."""
+        reading = Reading(images, progress=self._progress)
+        _, _, height, width = reading.images(None, largest_default=256).shape
+        channels = self.reading.images((height, width)).shape[1]
+        pixels = reading.images((height, width), channels)
+        return self._scores(
+            self._some_of(pixels, self._count), (channels, height, width), min(len(pixels), self._count)
+        )
 
     def identity(self, run: Run) -> str:
-        """Scores can be compared only where this is the same."""
-        return self._prepared(_image_shape(run)).identity
+        """Names the measure. Scores can be compared only where this is the same."""
+        return self._real(_image_shape(run)).identity
 
-    def _some_of(self, images: Tensor) -> Iterator[Tensor]:
-        chosen = torch.randperm(len(images), generator=torch.Generator().manual_seed(self._seed))[: self._count]
-        return (images[part] for part in chosen.split(_AT_ONCE[self.metric]))
+    def _some_of(self, images: Tensor, count: int) -> Iterator[Tensor]:
+        source = torch.Generator().manual_seed(self._seed)
+        chosen = torch.randperm(len(images), generator=source, device=CPU)[:count]
+        return (images[part] for part in chosen.split(self._kind.at_once))
 
     def _scores(self, batches: Iterable[Tensor], shape: tuple[int, ...], count: int) -> dict[str, float]:
         if count < 2:
             raise DataError("scores need at least two images")
-        network, real, _ = self._prepared(shape)
-        features, logits = self._features(network, batches, count)
-        if self._labels is None:
-            return {"fid": frechet_distance(real, features), **inception_scores(real, features, logits)}
-        chances = logits.double().softmax(1)
-        divergences = (torch.xlogy(chances, chances) - torch.xlogy(chances, chances.mean(0))).sum(1)
-        shares, real_shares = (
-            each.bincount(minlength=logits.shape[1]) / len(each) for each in (logits.argmax(1), self._labels)
-        )
-        return {
-            "classifier_distance": frechet_distance(real, features),
-            "classifier_score": float(divergences.mean().exp()),
-            "classes_covered": int((shares >= _COVERED * real_shares).sum()),
-            "classes": len(shares),
-            "least_class_share": float(shares.min()),
-            "classifier_accuracy": float(network.get_buffer("accuracy")),
-        }
+        real, device = self._real(shape), self._device
+        searched = max(_LEAST_SEARCHED, count // _SEARCHED_ONE_IN)
+        features, logits, small = self._read(real.network, batches, count, searched)
+        with deterministic_mode(device):
+            scores = {self._kind.distance: frechet_distance(real.features, features)}
+            if self._labels is not None:
+                scores |= class_scores(real.network, logits, self._labels.indices)
+            elif self.metric == "inception":
+                scores |= inception_scores(real.features, features, logits)
+            scores |= precision_and_recall(real.features.to(device), real.radii.to(device), features.to(device))
+            copies = are_copies(small.to(device), real.thumbnails.to(device))
+        return scores | {"memorisation": int(copies.sum()) / len(copies)}
 
-    def _prepared(self, shape: tuple[int, ...]) -> _Prepared:
+    def _real(self, shape: tuple[int, ...]) -> _Real:
         if shape not in self._by_shape:
-            images = load_samples(self._data, shape, any_numbers=False, converts=True)
+            images = load_samples(self.reading, shape, any_numbers=False, converts=True)
             if len(images) < 2:
                 raise DataError("scores need at least two real images")
-            if self._labels is not None and len(self._labels) != len(images):
-                raise DataError(f"there are {len(images):,} images and {len(self._labels):,} labels")
-            network = self._inception if self._labels is None else classifier_for(images, self._labels)
-            assert network is not None
-            features, _ = self._features(network.to(self._device), self._some_of(images), min(len(images), self._count))
-            digest = digest_of(next(network.parameters()).cpu(), *self._some_of(images))[:8]
-            self._by_shape[shape] = _Prepared(network, features, f"{self.metric}-{self._count}-{self._seed}-{digest}")
+            network = self._network_for(images).to(self._device)
+            count = min(len(images), self._real_count)
+            features, _, _ = self._read(network, self._some_of(images, count), count, 0)
+            with deterministic_mode(self._device):
+                radii = squared_radii(features.to(self._device)).cpu()
+            digest = digest_of(next(network.parameters()).detach().cpu(), *self._some_of(images, count))[:8]
+            identity = f"{self.metric}-{self._count}-{self._seed}-{digest}"
+            self._by_shape[shape] = _Real(network, features, radii, thumbnails(images), identity)
         return self._by_shape[shape]
 
-    def _features(self, network: nn.Module, batches: Iterable[Tensor], count: int) -> tuple[Tensor, Tensor]:
-        outputs = []
+    def _network_for(self, images: Tensor) -> nn.Module:
+        if self._pretrained is not None:
+            return self._pretrained
+        assert self._labels is not None
+        if len(self._labels.indices) != len(images):
+            raise DataError(f"there are {len(images):,} images and {len(self._labels.indices):,} labels")
+        return classifier_for(images, self._labels.indices)
+
+    def _read(
+        self, network: nn.Module, batches: Iterable[Tensor], count: int, kept: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The features and the logits of `count` images, and thumbnails of the first `kept`, on the CPU."""
+        outputs: list[Tensor] = []
+        small, done = [], 0
         bar = tqdm(desc="features", total=count, unit="image", delay=1, leave=False, disable=not self._progress)
         with deterministic_mode(self._device), torch.no_grad(), bar:
-            for part in (part for batch in batches for part in batch.split(_AT_ONCE[self.metric])):
-                outputs.append([output.cpu() for output in network(part.to(self._device))])
+            for part in (part for batch in batches for part in batch.split(self._kind.at_once)):
+                found = network(part.to(self._device))
+                outputs = outputs or [torch.empty(count, each.shape[1], dtype=each.dtype, device=CPU) for each in found]
+                for whole, each in zip(outputs, found, strict=True):
+                    whole[done : done + len(part)] = each
+                if done <= kept:
+                    small.append(thumbnails(part))
+                done += len(part)
                 bar.update(len(part))
-        features, logits = map(torch.cat, zip(*outputs, strict=True))
-        return features, logits
+        features, logits = outputs
+        return features, logits, torch.cat(small)[:kept]
 
 
 def _image_shape(run: Run) -> tuple[int, ...]:
@@ -159,13 +205,8 @@ def _image_shape(run: Run) -> tuple[int, ...]:
 
 def evaluate(run: RunLike | Source, data: Source | Reading, metric: str = "auto", **options: Any) -> dict[str, float]:
     """Score a run (a folder, checkpoint, `Run` or `Trainer`) or a set of images. The options are `Evaluator`'s."""
-    if isinstance(run, str | PathLike):
-        path = Path(run).expanduser()
-        is_run = path.suffix == ".safetensors" or (path / CHECKPOINT).exists()
-    else:
-        is_run = isinstance(run, Run) or hasattr(run, "snapshot")
     subject: Any = run
-    if is_run:
-        subject = as_run(subject, options.get("device"))
-    evaluator = Evaluator(data, metric, **options)
-    return evaluator.score(subject) if is_run else evaluator.score_images(subject)
+    if not is_run(subject):
+        return Evaluator(data, metric, **options).score_images(subject)
+    subject = as_run(subject, options.get("device"))
+    return Evaluator(data, metric, **options).score(subject)

@@ -18,7 +18,8 @@ from ..errors import RunError, SettingError
 from ..runs.run import Run
 from ..utils.files import replacing
 from ..utils.tables import aligned
-from .gmam import COUNT, Arena, Gmam, RunLike, as_run
+from .gmam import COUNT, Arena, Gmam
+from .subjects import RunLike, as_run
 
 LEGEND = "A cell is GMAM(row, column): positive favours the column. ± is the deviation over seeds; * is indeterminate."
 

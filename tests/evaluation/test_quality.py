@@ -11,29 +11,12 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 import fastgman
-from fastgman import DataError, Evaluator, RunError, evaluate, load_images
+from fastgman import DataError, Evaluator, RunError, SettingError, evaluate, load_images
 from fastgman.cli import main
 from fastgman.data.labels import load_labels
 from fastgman.evaluation import classifier
-from fastgman.evaluation.quality import frechet_distance
+from fastgman.evaluation.distances import frechet_distance
 from tests.support.common import assert_equal_states, noise_images, seeded, small_trainer, state_of
-
-
-def with_moments(mean, root):
-    """Points whose sample mean and covariance are exactly `mean` and root·rootᵀ."""
-    x = torch.randn(500, len(mean), dtype=torch.float64, generator=seeded())
-    x -= x.mean(0)
-    white = x @ torch.linalg.inv(torch.linalg.cholesky(x.T @ x / 499)).T
-    return white @ torch.tensor(root, dtype=torch.float64).T + torch.tensor(mean)
-
-
-def test_the_frechet_distance_equals_the_closed_form():
-    assert frechet_distance(with_moments([0], [[1]]), with_moments([3], [[5]])) == pytest.approx(3**2 + 4**2)
-    # A = diag(1, 4) and B = [[1, 1], [1, 2]] do not commute. For 2×2, tr √(AB) = √(tr AB + 2·√(det AB)).
-    wanted = 5 + 5 + 3 - 2 * math.sqrt(9 + 2 * 2)
-    assert frechet_distance(
-        with_moments([0, 0], [[1, 0], [0, 2]]), with_moments([1, 2], [[1, 0], [1, 1]])
-    ) == pytest.approx(wanted)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +32,71 @@ def test_real_blurred_and_one_class_digits_are_ranked_rightly(digits):
     assert real["classifier_score"] > blurred["classifier_score"] > 2 > ones["classifier_score"]
     assert (real["classes_covered"], ones["classes_covered"], real["classes"]) == (10, 1, 10)
     assert real["classifier_accuracy"] > 0.95
+    assert min(real["precision"], ones["precision"]) > blurred["precision"]
+    assert real["recall"] > 0.8 > 0.2 > ones["recall"]
     assert not {"fid", "inception_score"} & real.keys()
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """A classifier that takes one step."""
+    monkeypatch.setattr(classifier, "_STEPS", 1)
+    monkeypatch.setattr(classifier, "_LEAST_SKILL", -1000)
+
+
+def test_memorisation_tells_copies_from_fresh_images_in_a_set_larger_than_count(digits, hasty):
+    images, labels, _ = digits
+    evaluator = Evaluator(images[::2], labels=labels[::2], count=100)
+    copies = (images[::2] + 8 * torch.randn(images[::2].shape, generator=seeded())).clamp(0, 255).byte()[::7]
+    assert evaluator.score_images(copies)["memorisation"] > 0.9
+    assert evaluator.score_images(images[1::2])["memorisation"] < 0.03
+
+
+def test_images_are_scored_in_the_channels_of_the_real_ones(hasty):
+    grey = noise_images(20, seed=1)
+    forms = [grey, grey.expand(-1, 3, -1, -1), torch.cat([grey, grey, grey, torch.full_like(grey, 255)], 1)]
+    for channels in (1, 3, 4):
+        first, *others = map(Evaluator(noise_images(20, channels), labels=[0, 1] * 10).score_images, forms)
+        assert others == [first, first]
+
+
+def test_real_count_sets_the_real_side_alone(hasty):
+    real = noise_images(20)
+    few, every = (Evaluator(real, labels=[0, 1] * 10, count=4, real_count=count) for count in (None, 20))
+    assert few.score_images(real)["classifier_distance"] == pytest.approx(0, abs=1e-6)  # the same four
+    assert every.score_images(real)["classifier_distance"] > 1e-4
+
+
+def test_a_runs_plots_and_grids_are_never_scored_as_samples(tmp_path):
+    run = tmp_path / "sweep" / "variant" / "seed-0"
+    small_trainer(run).fit(1)
+    (run / "checkpoint.safetensors").unlink()
+    for path in (run, run / "samples", run / "samples.png", run.parent, run.parent.parent):
+        with pytest.raises(RunError, match=r"there is no run|grids or plots|holds runs"):
+            evaluate(path, noise_images(), labels=[0, 1] * 18 + [0])
+
+
+def test_a_timm_model_gives_a_distance_in_its_own_features():
+    timm = pytest.importorskip("timm")
+    real, fake = load_images(None)[::1250], noise_images(4, 1, 32)
+    before = torch.get_rng_state()
+    scores = evaluate(fake, real, "timm:resnet18.a1_in1k")
+    assert torch.equal(torch.get_rng_state(), before)
+    assert list(scores) == ["timm_distance", "precision", "recall", "memorisation"]
+
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    options = timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0, "interpolation": "bilinear"}
+    prepare = timm.data.create_transform(**options)
+    with torch.no_grad():
+        features = [
+            model(torch.stack([prepare(Image.fromarray(image[0].numpy()).convert("RGB")) for image in images]))
+            for images in (real, fake)
+        ]
+    assert scores["timm_distance"] == pytest.approx(frechet_distance(*features), rel=0.02)  # Pillow rounds to bytes.
+    with pytest.raises(RunError, match="'resnet17' cannot be loaded"):
+        Evaluator(real, "timm:resnet17")
+    with pytest.raises(SettingError, match="'timm:NAME'"):
+        Evaluator(real, "timm:")
 
 
 def test_a_set_sorted_by_class_is_sampled_at_random(digits):
