@@ -1,7 +1,6 @@
 """The checkpoint: one safetensors file that holds a run's state, with its description as metadata."""
 
 import json
-from contextlib import suppress
 from dataclasses import asdict
 from hashlib import sha256
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import Any, NamedTuple
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from ..config.settings import DEFAULTS_EDITION, Config
+from ..config.settings import Config
 from ..errors import RunError
 from ..models.spec import Absent, RunSpec
-from ..models.state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, STEP, State, initial_state
+from ..models.state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State, initial_state
 from ..utils.digests import digest_of
 from ..utils.files import replacing
 from ..utils.version import __version__
@@ -27,7 +26,6 @@ class Checkpoint(NamedTuple):
     state: State
     seconds: float = 0.0  # spent in training steps
     plan: dict[str, Any] | None = None  # which ops ran as kernels
-    defaults: int = DEFAULTS_EDITION  # under which the run began
 
 
 def _checksum(state: State, metadata: dict[str, str]) -> str:
@@ -49,7 +47,6 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "data_sha256": checkpoint.data_digest,
         "seconds": f"{checkpoint.seconds:.3f}",
         "plan": json.dumps(checkpoint.plan),
-        "defaults": str(checkpoint.defaults),
     }
     with replacing(path) as file:
         file.write(save(state, metadata | {"sha256": _checksum(state, metadata)}))
@@ -72,23 +69,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if difference := misfit(state, spec):
             raise ValueError(f"its tensors do not fit its config: {difference}")
         plan, seconds = json.loads(metadata.get("plan", "null")), float(metadata["seconds"])
-        return Checkpoint(spec, metadata["data_sha256"], state, seconds, plan, _edition(metadata))
+        return Checkpoint(spec, metadata["data_sha256"], state, seconds, plan)
     except OSError as error:
         raise RunError(f"{path} cannot be read: {error}") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise RunError(f"{path} is damaged, or is not a checkpoint: {error}") from error
-
-
-def read_settings(path: Path) -> tuple[Config, int] | None:
-    """The config of a run that has taken a step, and its edition of the defaults. `read_checkpoint` explains faults."""
-    with suppress(OSError, SafetensorError, KeyError, TypeError, ValueError), safe_open(path, "pt") as file:
-        if file.get_tensor(STEP) > 0:
-            return Config(**json.loads(file.metadata()["config"])), _edition(file.metadata())
-    return None
-
-
-def _edition(metadata: dict[str, str]) -> int:
-    return int(metadata.get("defaults", 1))
 
 
 def _check_format(metadata: dict[str, str], path: Path) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ..config.settings import DEFAULTS_EDITION
 from ..data.samples import is_image_shape
 from ..engine.dispatch.plan import Plan
 from ..errors import RunError
@@ -47,7 +46,7 @@ class RunFolder:
         self._shown: int | None = None  # the step of the last pictures that this trainer wrote
         self.seconds = 0.0  # spent in training steps
         self._file, self._spec, self._device = self.path / CHECKPOINT, spec, device
-        self._data_digest, self._plan, self._defaults, self._begun = data_digest, plan, DEFAULTS_EDITION, False
+        self._data_digest, self._plan, self._begun = data_digest, plan, False
         with writing(self.path):
             self._known = self._stamp()
 
@@ -67,7 +66,7 @@ class RunFolder:
             return None
         if unlike := differences(saved, self._spec, self._data_digest):
             raise RunError(f"{self.path} holds another run: {'; '.join(unlike)}. Match it, or choose a new folder")
-        self.steps, self.seconds, self._defaults = int(saved.state[STEP]), saved.seconds, saved.defaults
+        self.steps, self.seconds = int(saved.state[STEP]), saved.seconds
         return saved
 
     @contextmanager
@@ -128,7 +127,7 @@ class RunFolder:
 
     def _checkpoint(self, state: State) -> Checkpoint:
         plan = self._plan.record() if self._plan else None
-        return Checkpoint(self._spec, self._data_digest, state, self.seconds, plan, self._defaults)
+        return Checkpoint(self._spec, self._data_digest, state, self.seconds, plan)
 
     def _way_back(self) -> str:
         kept = max((self.path / KEPT).glob("step-*.safetensors"), default=None)

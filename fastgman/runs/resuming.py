@@ -1,31 +1,24 @@
 """Whether a saved run is the one that is asked for."""
 
-import warnings
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 
-from ..config.settings import FORMER_DEFAULTS, Config
+from ..config.settings import Config
+from ..errors import RunError
 from ..models.spec import RunSpec
+from ..models.state import STEP
 from ..utils.run_files import CHECKPOINT
-from .checkpoint import Checkpoint, misfit, read_settings
+from .checkpoint import Checkpoint, misfit, read_checkpoint
 
 
-def with_its_own_defaults(config: Config, out: str | PathLike[str] | None) -> Config:
-    """A run that began under earlier defaults keeps them, for the settings that `config` leaves alone."""
-    if out is None or (found := read_settings(Path(out).expanduser() / CHECKPOINT)) is None:
-        return config
-    saved, edition = found
-    kept = {
-        name: former
-        for name, former in FORMER_DEFAULTS.get(edition, {}).items()
-        if getattr(saved, name) == former and config.is_default(name)
-    }
-    if not kept:
-        return config
-    settings = ", ".join(f"{name}={value!r}" for name, value in kept.items())
-    warnings.warn(f"{out} began under earlier defaults, and keeps them: {settings}", stacklevel=3)
-    return replace(config, **kept)
+def saved_config(out: str | PathLike[str] | None) -> Config | None:
+    """The config of the run in a folder, if that has taken a step. Opening the folder explains any fault."""
+    with suppress(RunError):
+        if out is not None and (saved := read_checkpoint(Path(out).expanduser() / CHECKPOINT)).state[STEP] > 0:
+            return saved.spec.config
+    return None
 
 
 def differences(saved: Checkpoint, spec: RunSpec, data_digest: str) -> list[str]:

@@ -26,7 +26,6 @@ from ..evaluation.report import write_report
 from ..evaluation.table import Comparison, compare
 from ..runs.evaluations import Scorer
 from ..runs.loading import load
-from ..runs.resuming import with_its_own_defaults
 from ..utils.devices import deterministic_mode
 from ..utils.files import writing
 from .fitting import Schedule
@@ -171,8 +170,6 @@ def _planned(
         safe = re.sub(r"[^\w.,=+-]+", "_", name).strip(".") or "_"
         if folders.setdefault(safe.casefold(), name) != name:
             raise SettingError(f"variants {folders[safe.casefold()]!r} and {name!r} would share the folder {safe!r}")
-        for begun in sorted((out / safe).glob("seed-*")):  # later seeds must get what the first ones had
-            config = with_its_own_defaults(config, begun)
         chosen = (
             seeds
             if isinstance(seeds, Sequence) and seeds

@@ -29,7 +29,7 @@ from ..ops import Ops
 from ..ops.random import key_of
 from ..reference import Reference
 from ..runs.folder import RunFolder
-from ..runs.resuming import with_its_own_defaults
+from ..runs.resuming import saved_config
 from ..runs.run import Run
 from ..utils.devices import deterministic_mode, seeded
 from .assembly import assemble, own_batch
@@ -46,7 +46,7 @@ class Trainer:
 
     Args:
         data: anything that `load_images` takes. None gives the demo digits.
-        config: the settings; by default `Config()`.
+        config: the settings; by default those of the run in `out`, or else `Config()`.
         out: the run's folder. A run that is already there is resumed. None writes nothing.
         generator: your own, from latents [B, latent_dim] to samples [B, ...]. A copy of it is trained.
         discriminators: your own, each from samples to logits [B]. Copies are trained, and their number is N.
@@ -71,8 +71,7 @@ class Trainer:
         tensorboard: bool = False,
         data_parallel: bool = True,
     ) -> None:
-        config = Config() if config is None else config
-        if not isinstance(config, Config):
+        if not isinstance(config, Config | None):
             raise SettingError(f"config must be a fastgman.Config; got {type(config).__name__}")
         one_of(*BACKENDS).check("backend", backend)
         if tensorboard and out is None:
@@ -81,7 +80,7 @@ class Trainer:
         if backend == "reference" and not group.alone:
             raise SettingError("backend='reference' runs in one process; use another, or data_parallel=False")
         out, self._progress = out if group.leads else None, progress and group.leads
-        config = with_its_own_defaults(config, out) if group.alone else self._agreed(config, out)
+        config = self._agreed(config or group.broadcast(saved_config(out)) or Config())
 
         with group.together():
             self.device = group.device(device)
@@ -238,13 +237,13 @@ class Trainer:
         self._steps += 1
         return self._backend.stats()
 
-    def _agreed(self, config: Config, out: str | PathLike[str] | None) -> Config:
+    def _agreed(self, config: Config) -> Config:
         first, *others = self._group.all_gather(asdict(config))
         if differing := [name for name in first if any(other[name] != first[name] for other in others)]:
             raise SettingError(
                 f"the ranks of one run need the same settings, and differ in {', '.join(differing)}; {_OWN_RUNS}"
             )
-        return self._group.broadcast(with_its_own_defaults(config, out))
+        return config
 
     def _opened(self, out: str | PathLike[str] | None, tensorboard: bool) -> tuple[RunFolder | None, State]:
         """The folder, which rank 0 alone has, and the state from which every rank starts."""

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import warnings
 from contextlib import nullcontext
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -21,15 +20,12 @@ from safetensors.torch import load_file, save_file
 
 import fastgman
 from fastgman import RunError, Stats
-from fastgman.config.settings import FORMER_DEFAULTS
 from fastgman.data import feeds
-from fastgman.runs import checkpoint
 from fastgman.runs.checkpoint import Checkpoint, write_checkpoint
 from fastgman.runs.metrics import Metrics
 from tests.support.common import (
     DEVICE,
     ROOT,
-    SMALL,
     assert_equal_states,
     assert_near,
     assert_same_changes,
@@ -105,49 +101,9 @@ def test_a_checkpoint_of_format_1_opens_whole_and_resumes(tmp_path):
     shutil.copy(stored / "format-1.safetensors", tmp_path / CHECKPOINT)
     run = fastgman.load(tmp_path)
     assert_near(run.sample(4, seed=0).float(), torch.from_numpy(np.load(stored / "format-1-samples.npy")).float(), 1e-3)
-    trainer = fastgman.Trainer(None, run.config, tmp_path, progress=False)
+    trainer = fastgman.Trainer(None, None, tmp_path, progress=False)
     assert_equal_states(state_of(trainer), load_file(stored / "format-1.safetensors"))
     assert trainer.fit(run.steps + 1).steps == fastgman.load(tmp_path).steps == 201
-
-
-def as_from_the_first_release(path):
-    """Its checkpoints name neither a plan nor an edition of the defaults."""
-    with safe_open(path, "pt") as file:
-        metadata = {key: value for key, value in file.metadata().items() if key not in ("plan", "defaults")}
-    state = {name: tensor.clone() for name, tensor in load_file(path).items()}
-    save_file(state, path, metadata | {"sha256": checkpoint._checksum(state, metadata)})
-
-
-def test_a_run_from_before_the_defaults_changed_keeps_its_own(tmp_path):
-    shutil.copy(ROOT / "tests" / "stored" / "format-1.safetensors", tmp_path / CHECKPOINT)
-    saved, former = fastgman.load(tmp_path).config, FORMER_DEFAULTS[1]
-    chosen = {
-        name: value for name, value in asdict(saved).items() if value != (asdict(fastgman.Config()) | former)[name]
-    }
-    for steps in (201, 202):  # the second time from a checkpoint of today's
-        with pytest.warns(UserWarning, match="earlier defaults, and keeps them: penalty=None"):
-            assert (
-                fastgman.Trainer(None, fastgman.Config(**chosen), tmp_path, progress=False).fit(steps).config == saved
-            )
-    with pytest.raises(RunError, match=r"betas is \(0.0, 0.99\) there"), pytest.warns(UserWarning, match="earlier"):
-        fastgman.Trainer(None, fastgman.Config(**chosen, betas=fastgman.Config().betas), tmp_path, progress=False)
-
-
-def test_a_new_run_with_the_former_defaults_is_another_run(tmp_path):
-    small_trainer(tmp_path, **FORMER_DEFAULTS[1]).fit(1)
-    with pytest.raises(RunError, match="holds another run"):
-        small_trainer(tmp_path)
-
-
-def test_later_seeds_of_an_old_sweep_get_its_defaults(tmp_path):
-    small_trainer(tmp_path / "a" / "seed-0", **FORMER_DEFAULTS[1]).fit(1)
-    as_from_the_first_release(tmp_path / "a" / "seed-0" / CHECKPOINT)
-    for steps in (2, 3):
-        with pytest.warns(UserWarning, match="earlier defaults"):
-            result = fastgman.sweep(
-                noise_images(), {"a": fastgman.Config(**SMALL)}, tmp_path, steps=steps, seeds=2, progress=False
-            )
-        assert [fastgman.load(path).config.lr for path in result.runs["a"]] == [0.001, 0.001]
 
 
 def test_another_run_is_refused_with_what_differs(tmp_path):
