@@ -19,7 +19,7 @@ from fastgman import Config, Trainer
 from fastgman.functional import soft_mean, squashed_log_loss
 from fastgman.models.networks import Networks
 from fastgman.models.spec import RunSpec
-from fastgman.training.fitting import Schedule
+from fastgman.training.pace import FitOptions
 from fastgman.utils.devices import choose_device, deterministic_mode, has_bf16
 
 DEVICE, TURNS = choose_device(None), 5
@@ -80,7 +80,7 @@ def test_an_own_batch(time, size):
 def test_fit_with_logging(time, size, tmp_path):
     """Stretches of one long fit, so that the time holds its pauses but no final save."""
     logged, bare = trainer_for(size, tmp_path), trainer_for(size)
-    loop = logged.stepping(Schedule(10**9), [])
+    loop = logged.stepping(FitOptions(10**9), [])
     with deterministic_mode(DEVICE):
         time("a step of fit", partial(next, loop), "a bare step", bare.step, least=1.0, turns=7)
     loop.close()

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ..data.samples import is_image_shape
+from ..distributed.group import Group
 from ..engine.dispatch.plan import Plan
 from ..errors import RunError
 from ..models.spec import RunSpec
@@ -137,3 +138,14 @@ class RunFolder:
         """Changes whenever the checkpoint is replaced."""
         status = self._file.stat() if self._file.exists() else None
         return status and (status.st_ino, status.st_mtime_ns)
+
+
+def starting_state(folder: RunFolder | None, spec: RunSpec, plan: Plan | None, group: Group) -> State:
+    """The state from which every rank starts: that in rank 0's folder, or else a new one."""
+    with group.together():
+        saved = folder.saved() if folder else None
+    state, record = group.broadcast((saved.state, saved.plan) if saved else (initial_state(spec), None))
+    if plan:
+        plan.follow(record or {})
+        plan.of_all_ranks = group.all_gather
+    return state

@@ -28,7 +28,7 @@ from ..runs.evaluations import Scorer
 from ..runs.loading import load
 from ..utils.devices import deterministic_mode
 from ..utils.files import writing
-from .fitting import Schedule
+from .pace import FitOptions
 from .signals import deferred_stop
 from .trainer import Trainer
 
@@ -82,7 +82,7 @@ def sweep(
     samples = {size: Samples(reading.images(size)) for size in dict.fromkeys(config.image_size for _, config in jobs)}
     if evaluator is None and (labels := load_labels(reading)) is not None:
         evaluator = Evaluator(reading, labels=labels, count=TRAINING_COUNT, device=where)
-    schedule = Schedule(
+    schedule = FitOptions(
         steps, evaluate_every=(every or max(steps // _EVALUATIONS, 1)) if evaluator else None, evaluator=evaluator
     )
 

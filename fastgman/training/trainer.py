@@ -2,16 +2,15 @@
 
 import sys
 from collections.abc import Generator, Iterable
-from contextlib import closing, nullcontext
-from dataclasses import asdict
+from contextlib import ExitStack, nullcontext
 from os import PathLike
+from time import monotonic
 from typing import Self
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from ..config.rules import FLAG, OFF, integer, number, one_of
+from ..config.rules import FLAG, one_of
 from ..config.settings import BACKENDS, TRAINING_COUNT, Config
 from ..data.feeds import feed_for
 from ..data.images import Reading
@@ -24,21 +23,21 @@ from ..engine.step import Engine
 from ..errors import RunError, SettingError
 from ..evaluation.quality import Evaluator
 from ..method.stats import Stats
-from ..models.state import STEP, Backend, Batch, State, initial_state
+from ..models.state import STEP, Backend, Batch
 from ..ops import Ops
 from ..ops.random import key_of
 from ..reference import Reference
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, starting_state
 from ..runs.resuming import saved_config
 from ..runs.run import Run
 from ..utils.devices import deterministic_mode, seeded
+from .agreement import agreed_options, check_same_config, check_same_data
 from .assembly import assemble, own_batch
-from .fitting import Schedule, fitting
 from .health import explaining_exhaustion
+from .pace import FitOptions, Pace
+from .progress import ProgressBar
 from .recorder import Recorder
 from .signals import deferred_stop
-
-_OWN_RUNS = "for a run in each process, give data_parallel=False"
 
 
 class Trainer:
@@ -80,7 +79,8 @@ class Trainer:
         if backend == "reference" and not group.alone:
             raise SettingError("backend='reference' runs in one process; use another, or data_parallel=False")
         out, self._progress = out if group.leads else None, progress and group.leads
-        config = self._agreed(config or group.broadcast(saved_config(out)) or Config())
+        config = config or group.broadcast(saved_config(out)) or Config()
+        check_same_config(group, config)
 
         with group.together():
             self.device = group.device(device)
@@ -90,8 +90,13 @@ class Trainer:
                 spec, samples = assemble(data, config, generator, discriminators, self.device, self._progress)
                 self._feed = feed_for(samples, spec.config, self.device, ops, group.ranks)
             self._spec, self._source, self._samples = spec, data, samples
+        check_same_data(group, samples)
         with deterministic_mode(self.device), explaining_exhaustion(config):
-            folder, state = self._opened(out, tensorboard)
+            with group.together():
+                folder = (
+                    None if out is None else RunFolder(out, spec, samples.digest, self.device, self._plan, tensorboard)
+                )
+            state = starting_state(folder, spec, self._plan, group)
             dtype = spec.compute_dtype(self.device)
             self._backend: Backend = (
                 Reference(spec, self._feed, state, torch.float32)
@@ -146,43 +151,46 @@ class Trainer:
         In a process group every rank calls it, and rank 0's options hold.
         """
         with self._group.together():
-            schedule = self._checked(Schedule(steps, save_seconds, keep_every, evaluate_every, evaluator))
-        leaders, *others = self._group.all_gather(schedule._replace(evaluator=None))
-        if any(other.steps != leaders.steps for other in others):
-            raise SettingError(f"the ranks of one run need the same steps; {_OWN_RUNS}")
+            options = FitOptions(steps, save_seconds, keep_every, evaluate_every, evaluator).checked(self._writes)
+            if evaluate_every and evaluator is None and self._group.leads:
+                options = options._replace(evaluator=self._own_evaluator())
+        options = agreed_options(self._group, options)
         with deferred_stop() as stops, deterministic_mode(self.device):
-            for _ in self.stepping(leaders._replace(evaluator=schedule.evaluator), stops):
+            for _ in self.stepping(options, stops):
                 pass
         if isinstance(self._backend, Engine) and not self._group.alone:
             self._backend.drop_graphs()  # those that hold NCCL calls would hang destroy_process_group
         return self
 
-    def stepping(self, schedule: Schedule, stops: list[int]) -> Generator[None, None, None]:
+    def stepping(self, options: FitOptions, stops: list[int]) -> Generator[None, None, None]:
         """The loop of `fit`, which yields after each step so that a sweep can take turns. Any of `stops` ends it."""
-        silent, folder = not self._progress or self._steps >= schedule.steps, self._recorder.folder
-        loop = fitting(
-            lambda: self._recorder.note(self._advance()),
-            self._steps,
-            schedule,
-            self._recorder,
-            self._group,
-            self.device,
-            stops,
-        )
-        with (
-            explaining_exhaustion(self.config),
-            closing(loop),
-            tqdm(total=schedule.steps, initial=self._steps, unit="step", disable=silent) as bar,
-        ):
-            for stats in loop:
-                if stats is not None:
-                    lam = f", λ={stats.lam:.3f}" if self.config.has_lam else ""
-                    bar.set_postfix_str(f"F={stats.aggregate:.3f}{lam}", refresh=False)
-                    bar.update(self._steps - bar.n)
+        group, recorder, folder = self._group, self._recorder, self._recorder.folder
+        with ExitStack() as stack, explaining_exhaustion(self.config):
+            with group.together():
+                stack.enter_context(folder.held() if folder else nullcontext())
+            bar = stack.enter_context(ProgressBar(self._steps, options.steps, self.config.has_lam, self._progress))
+            pace = Pace(options, group, self._steps, stops)
+            while self._steps < options.steps and not pace.stopped:
+                started = monotonic()
+                recorder.note(self._advance())
+                if pause := pace.pause_at(self._steps):
+                    group.wait_for(self.device)
+                    with group.together():
+                        bar.show(self._steps, recorder.review())
+                if folder:
+                    folder.seconds += monotonic() - started
+                if pause:
+                    with group.together():
+                        if folder and (pause.saves or pause.scores):
+                            recorder.save(pause.keeps, options.evaluator if pause.scores else None, pause.saves)
+                    pace.go_on(self._steps, pause)
                 yield
+            group.wait_for(self.device)
+            with group.together():
+                recorder.save(scorer=None if pace.stopped else options.evaluator)
         if stops and folder and self._progress:
             print(f"stopped at step {self._steps:,}, and saved in {folder.path}", file=sys.stderr)
-        if self._steps < schedule.steps and not stops:
+        if self._steps < options.steps and not stops:
             raise RunError(f"another rank was told to stop, so the run has stopped at step {self._steps:,}")
 
     def save(self) -> None:
@@ -214,18 +222,9 @@ class Trainer:
         """Plain copies on the CPU: images [B, C, H, W] in [-1, 1] -> logits [B]."""
         return self.snapshot().discriminators()
 
-    def _checked(self, given: Schedule) -> Schedule:
-        steps, save_seconds = integer(0).check("steps", given.steps), number().check("save_seconds", given.save_seconds)
-        keep_every = (integer(1) | OFF).check("keep_every", given.keep_every)
-        evaluate_every, evaluator = (integer(1) | OFF).check("evaluate_every", given.evaluate_every), given.evaluator
-        if (keep_every or evaluate_every) and not self._writes:
-            raise SettingError("keep_every and evaluate_every need a folder to write to; give the trainer out")
-        if evaluator is not None and not evaluate_every:
-            raise SettingError("an evaluator needs evaluate_every")
-        if evaluate_every and evaluator is None and self._group.leads:
-            labels = None if isinstance(self._source, Samples) else load_labels(self._source)
-            evaluator = Evaluator(self._samples.host, labels=labels, count=TRAINING_COUNT, device=self.device)
-        return Schedule(steps, save_seconds, keep_every, evaluate_every, evaluator)
+    def _own_evaluator(self) -> Evaluator:
+        labels = None if isinstance(self._source, Samples) else load_labels(self._source)
+        return Evaluator(self._samples.host, labels=labels, count=TRAINING_COUNT, device=self.device)
 
     def _advance(self, real: Tensor | None = None, latents: Tensor | None = None) -> Tensor:
         self._feed.prepare(self._steps)
@@ -236,26 +235,3 @@ class Trainer:
             self._backend.step(Batch(real, latents))
         self._steps += 1
         return self._backend.stats()
-
-    def _agreed(self, config: Config) -> Config:
-        first, *others = self._group.all_gather(asdict(config))
-        if differing := [name for name in first if any(other[name] != first[name] for other in others)]:
-            raise SettingError(
-                f"the ranks of one run need the same settings, and differ in {', '.join(differing)}; {_OWN_RUNS}"
-            )
-        return config
-
-    def _opened(self, out: str | PathLike[str] | None, tensorboard: bool) -> tuple[RunFolder | None, State]:
-        """The folder, which rank 0 alone has, and the state from which every rank starts."""
-        group, spec, folder, saved = self._group, self._spec, None, None
-        if not group.alone and len(set(group.all_gather(self._samples.digest))) > 1:
-            raise SettingError(f"the ranks of one run need the same data, of which each draws its share; {_OWN_RUNS}")
-        with group.together():
-            if out is not None:
-                folder = RunFolder(out, spec, self._samples.digest, self.device, self._plan, tensorboard)
-                saved = folder.saved()
-        state, record = group.broadcast((saved.state, saved.plan) if saved else (initial_state(spec), None))
-        if self._plan:
-            self._plan.follow(record or {})
-            self._plan.of_all_ranks = group.all_gather
-        return folder, state
