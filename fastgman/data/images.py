@@ -12,11 +12,11 @@ from torch import Tensor
 
 from ..config.rules import OFF, Rule, one_of
 from ..config.sizes import IMAGE_SIZE, Size, height_and_width
-from .arrays import CHANNELS, as_bytes, channels_first, value_range
-from .items import ItemReader
+from .item_reader import ItemReader
 from .limits import check_fits_memory
 from .pictures import MNIST_SIDE, PADDED_SIDE, from_pixels, to_pixels
 from .sources import Contents, Source, contents_of, name_of
+from .value_ranges import CHANNELS, as_bytes, channels_first, value_range
 
 VALUE_RANGE = Rule(
     "two different finite numbers, the values that mean black and white",
@@ -73,7 +73,7 @@ class Reading:
         value_range: tuple[float, float] | None = None,
     ) -> None:
         self.value_range = (VALUE_RANGE | OFF).check("value_range", value_range)
-        self.source, self.skip_bad, self._channels, self._progress = source, skip_bad, channels, progress
+        self.source, self.skip_bad, self.channels, self._progress = source, skip_bad, channels, progress
         self.skipped: set[int] | None = None  # the places of the bad images, once the source has been read
         self._loaded: dict[tuple[tuple[int, int] | None, int | None], Tensor] = {}
 
@@ -84,7 +84,7 @@ class Reading:
     def images(
         self, size: Size | None, channels: int | None = None, largest_default: int = _LARGEST_DEFAULT_SIZE
     ) -> Tensor:
-        size, channels = height_and_width(size) if size else None, channels or self._channels
+        size, channels = height_and_width(size) if size else None, channels or self.channels
         if (size, channels) not in self._loaded:
             with contents_of(self.source) as contents:
                 images = self._read(contents, size, channels, largest_default)

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from ..errors import DataError, SettingError
 from . import array_files
-from .datasets import Items, is_dataset
 from .images import Reading
 from .sources import Source, contents_of, path_of, read_with
+from .torch_datasets import Items, is_dataset
 
 _LISTED_CLASSES = 20
 _NPZ_KEYS = ("labels", "y_train", "train_labels")

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..errors import DataError
-from .arrays import as_bytes, value_range
 from .limits import MOST_PIXELS
+from .value_ranges import as_bytes, value_range
 
 MNIST_SIDE, PADDED_SIDE = 28, 32
 _MODE_OF_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}

@@ -10,11 +10,11 @@ from torch import Tensor
 from ..config.sizes import SIDES, is_built_in_size
 from ..errors import DataError
 from ..utils.digests import digest_of
-from .arrays import CHANNELS, as_bytes, channels_first, value_range
-from .datasets import Items
 from .images import Reading
 from .labels import Labels
 from .sources import Contents, contents_of
+from .torch_datasets import Items
+from .value_ranges import CHANNELS, as_bytes, channels_first, value_range
 
 BUILT_IN_SHAPES = (
     f"[C, H, W] with C in {CHANNELS}, and H and W multiples of {SIDES.step} from {SIDES[0]} to {SIDES[-1]}"

@@ -14,12 +14,12 @@ from torch.utils.data import Dataset
 
 from ..errors import DataError
 from ..utils.run_files import CHECKPOINT
-from . import array_files, image_files
-from .datasets import Items, as_numpy, is_dataset
+from . import array_files, listings
 from .downloads import NAMED, downloaded
+from .torch_datasets import Items, as_numpy, is_dataset
 
 Source = str | PathLike[str] | np.ndarray | Tensor | Dataset | None
-Item = image_files.Opener | Image.Image | np.ndarray
+Item = listings.Opener | Image.Image | np.ndarray
 # One array, or named items that can be gone through twice. A dataset's item that fails comes as its error.
 Contents = np.ndarray | Iterable[tuple[str, Item | Exception]]
 
@@ -67,10 +67,10 @@ def _at(path: Path, stack: ExitStack) -> Contents:
             return read_with(array_files.read_idx, idx)
         if batches := array_files.find_cifar(path):
             return np.concatenate([read_with(array_files.read_cifar_batch, batch)[0] for batch in batches])
-        files = read_with(image_files.in_folder, path)
+        files = read_with(listings.in_folder, path)
     elif suffix == ".zip":
-        files = image_files.in_zip(stack.enter_context(read_with(ZipFile, path)))
-    elif suffix in image_files.SUFFIXES:
+        files = listings.in_zip(stack.enter_context(read_with(ZipFile, path)))
+    elif suffix in listings.SUFFIXES:
         files = [(path.name, lambda: path.open("rb"))]
     else:
         return read_with(array_files.read_numpy if suffix in (".npy", ".npz") else array_files.read_idx, path)

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from fastgman import DataError, load_images
-from fastgman.data import image_files
+from fastgman.data import listings
 from tests.support.common import noise_images, small_trainer
 
 COLOUR = noise_images(1, 3, 16)[0].permute(1, 2, 0).numpy()
@@ -161,7 +161,7 @@ def test_a_bad_file_stops_the_load_by_name_unless_it_is_skipped(tmp_path, name, 
 def test_a_bad_zip_is_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "big.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.png", bytes(5000))
-    monkeypatch.setattr(image_files, "LARGEST_ZIPPED_IMAGE", 4999)
+    monkeypatch.setattr(listings, "LARGEST_ZIPPED_IMAGE", 4999)
     with pytest.raises(DataError, match=r"a\.png: it unpacks to 5,000 bytes"):
         load_images(tmp_path / "big.zip")
     with pytest.raises(DataError, match="no images that can be read"):

@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from ..errors import DataError
 from . import pictures
-from .arrays import as_bytes, channels_first, value_range
 from .sources import Item
+from .value_ranges import as_bytes, channels_first, value_range
 
 Result = TypeVar("Result")
 
