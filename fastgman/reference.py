@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from .data.batches import Draws, Pass
 from .data.feeds import Feed
 from .method.autograd_pass import run_discriminators
-from .models.networks import Networks, forward_with_masks
+from .models.networks import Networks, copy_of, forward_with_masks
 from .models.spec import AdamSpec, RunSpec
 from .models.state import (
     ADAM_MEAN,
@@ -30,7 +30,7 @@ class Reference:
     def __init__(self, spec: RunSpec, feed: Feed, state: State, dtype: torch.dtype) -> None:
         self._spec, config = spec, spec.config
         self._config, self._draws = config, Draws(spec, feed, Ops())
-        self._networks = Networks(spec).to(feed.device, dtype)
+        self._networks = copy_of(Networks(spec), feed.device, dtype)
         self._raw_lam = torch.zeros((), dtype=dtype, device=feed.device, requires_grad=True)
         self._game = spec.new_game(self._raw_lam)
         self._steps_done = torch.tensor(0, device=feed.device)

@@ -60,7 +60,7 @@ class FlatWeights:
 
     def adopt(self, name: str, parameter: Tensor) -> Slot:
         """Reserve a slot that will become the storage of a module's parameter, in the layout that it has now."""
-        order = CHANNELS_LAST if parameter.dim() == 4 and parameter.stride(1) == 1 else None
+        order = tuple(sorted(range(parameter.dim()), key=parameter.stride, reverse=True))
         self._adopted.append((self.reserve([name], tuple(parameter.shape), order), parameter))
         return self._slots[-1]
 
@@ -79,7 +79,8 @@ class FlatWeights:
             slot.weight, slot.gradient = slot.view(self.weights), slot.view(self.gradients)
             slot.compute_weight = slot.view(self.compute_weights) if rounds else slot.weight
         for slot, parameter in self._adopted:
-            parameter.data = slot.standard(slot.weight[0])
+            # Even the stride of an axis of length 1 is kept: a convolution chooses its output's layout by it.
+            parameter.data = slot.weight.as_strided(parameter.shape, parameter.stride())
 
     def adam_buffers(self, span: slice) -> AdamBuffers:
         buffers = self.weights, self.gradients, self.mean, self.square, self.compute_weights, self.average

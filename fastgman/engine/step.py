@@ -31,9 +31,7 @@ class Engine:
         # The flat buffer holds the generator, then Λ, then the discriminators.
         self._flat = flat = FlatWeights(feed.device, dtype)
         self._generator: Generator = (
-            FusedGenerator(spec, flat, ops)
-            if spec.generator is None
-            else OwnGenerator(config, spec.generator, flat, ops)
+            FusedGenerator(spec, flat, ops) if spec.generator is None else OwnGenerator(config, spec.generator, flat)
         )
         averaged = flat.size if config.ema else 0
         self._raw_lam = flat.reserve([RAW_LAM], ())

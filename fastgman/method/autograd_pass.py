@@ -4,11 +4,19 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .formulas import widen
 from .penalties import FAKE, REAL, WeightedPenalty
+
+
+def call_module(module: nn.Module, dtype: torch.dtype, *inputs: Tensor) -> Tensor:
+    """Call a user's module, under autocast if `dtype` is bf16. The output has at least float32."""
+    device, bf16 = inputs[0].device.type, dtype == torch.bfloat16
+    # Autocast's cache would serve stale weights after an update.
+    with torch.autocast(device, dtype, cache_enabled=False) if bf16 else nullcontext():
+        return widen(module(*inputs))
 
 
 def run_discriminators(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from ..utils.devices import CPU, seeded
@@ -27,10 +28,23 @@ class Networks(nn.Module):
             )
 
 
-def copy_of(module: AnyModule) -> AnyModule:
+def copy_of(module: AnyModule, device: torch.device | None = None, dtype: torch.dtype | None = None) -> AnyModule:
+    """A deep copy, in which each buffer is contiguous and what layers shared is still shared."""
     # The hooks of spectral_norm and weight_norm leave tensors with a history on the module, which deepcopy refuses.
-    computed = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
-    return deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed if not tensor.is_leaf})
+    attributes = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
+    copies = {id(tensor): tensor.detach().clone() for tensor in attributes if not tensor.is_leaf}
+    # Module.to would give each layer a buffer of its own.
+    for buffer in module.buffers():
+        if nn.parameter.is_lazy(buffer):  # which deepcopy also refuses
+            copies[id(buffer)] = nn.UninitializedBuffer(device=device, dtype=dtype)
+        else:
+            moved = buffer.detach().to(device, dtype if buffer.is_floating_point() else None)
+            copies[id(buffer)] = moved.clone(memory_format=torch.contiguous_format)
+    copy = deepcopy(module, copies)
+    for weight in copy.parameters():
+        if not weight.is_leaf:  # TorchScript copies a weight as a function of the original
+            weight.detach_().requires_grad_()
+    return copy.to(device, dtype)
 
 
 def _generator(spec: RunSpec) -> nn.Sequential:

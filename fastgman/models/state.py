@@ -80,4 +80,5 @@ def initial_state(spec: RunSpec) -> State:
         state[ADAM_MEAN + name], state[ADAM_SQUARE + name] = torch.zeros_like(weight), torch.zeros_like(weight)
         if spec.config.ema and name.startswith(GENERATOR):
             state[AVERAGE + name] = weight.clone()
-    return state
+    # Users' weights may be channels-last, and both checkpoints and collectives need contiguous tensors.
+    return {name: tensor.contiguous() for name, tensor in state.items()}

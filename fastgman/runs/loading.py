@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..engine.custom.validation import private_copies
-from ..errors import RunError
+from ..engine.custom.copies import private_copies
+from ..engine.custom.fitting import fit_own_networks
+from ..errors import RunError, SettingError
 from ..utils.devices import choose_device
 from ..utils.run_files import CHECKPOINT
 from .checkpoint import misfit, read_checkpoint
@@ -38,6 +39,11 @@ def load(
     for name in given.keys() - spec.own_networks.keys():
         raise RunError(f"{path} was trained with the built-in {name}; open it without {name}=")
     spec = replace(spec, **given)
+    device = choose_device(device)
+    try:
+        fit_own_networks(spec, device)
+    except SettingError as error:
+        raise RunError(f"{path} was trained with other networks: {error}") from error
     if given and (difference := misfit(state, spec)):
         raise RunError(f"{path} was trained with other networks: {difference}")
-    return Run(spec, state, choose_device(device), data_digest)
+    return Run(spec, state, device, data_digest)

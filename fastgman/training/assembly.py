@@ -11,7 +11,9 @@ from ..config.settings import Config
 from ..data.images import Reading
 from ..data.samples import BUILT_IN_SHAPES, Samples, is_built_in_shape, load_samples
 from ..data.sources import Source
-from ..engine.custom.validation import private_copies, try_discriminators, try_generator
+from ..engine.custom.copies import private_copies
+from ..engine.custom.fitting import fit_generator
+from ..engine.custom.validation import check_own_networks
 from ..errors import SettingError
 from ..models.spec import RunSpec
 
@@ -35,17 +37,16 @@ def assemble(
     if generator is None:
         data = Reading.of(source, progress).images(config.image_size)
     else:
-        shape = try_generator(generator, config, device)
+        shape = fit_generator(generator, config, device)
         if members is None and not is_built_in_shape(shape):
             raise SettingError(
                 f"the generator makes samples of shape {shape}. The built-in discriminators take "
                 f"{BUILT_IN_SHAPES}; for other shapes, give your own discriminators too"
             )
         data = load_samples(Reading.of(source, progress), shape, members is not None)
-    shape = tuple(data.shape[1:])
-    if members is not None:
-        try_discriminators(members, config, shape, device)
-    return RunSpec(config, shape, data.dtype == torch.uint8, generator, members), Samples(data)
+    spec = RunSpec(config, tuple(data.shape[1:]), data.dtype == torch.uint8, generator, members)
+    check_own_networks(spec, config, data, device)
+    return spec, Samples(data)
 
 
 def own_batch(

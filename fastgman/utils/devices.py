@@ -2,8 +2,9 @@
 
 import platform
 import random
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from operator import attrgetter
 from typing import Any
 
@@ -58,11 +59,14 @@ def has_bf16(device: torch.device) -> bool:
 
 @contextmanager
 def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    """Seed the global generators of torch, Python and NumPy, unless the seed is None. Their state is put back after."""
+    """Seed the global generators of torch, Python and NumPy, unless the seed is None. Their state is put back after.
+
+    Users' modules run inside this, so it also has compiled code run as it was written.
+    """
     gpus = [device.index or 0] if device.type == "cuda" else []
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(gpus):
+        with torch.random.fork_rng(gpus), _uncompiled():
             if seed is not None:
                 for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
                     generator.manual_seed(seed)
@@ -72,6 +76,15 @@ def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def _uncompiled() -> Iterator[None]:
+    """Compiled code draws other numbers, may round otherwise after its first calls, and has no second derivative."""
+    # Until Dynamo is imported, which takes a second, torch.compile has not been used.
+    eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    with eager, torch.jit.optimized_execution(False):
+        yield
 
 
 @contextmanager

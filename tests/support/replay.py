@@ -5,7 +5,7 @@ from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fastgman.engine import graph
 
@@ -31,7 +31,8 @@ class Recording(TorchDispatchMode):
         if not function.is_view and torch.Tag.inplace_view not in function.tags:
             given = {tensor.untyped_storage().data_ptr() for tensor in _tensors((args, kwargs))}
             new = {i: t.detach() for i, t in enumerate(_tensors(result)) if t.untyped_storage().data_ptr() not in given}
-            self.calls.append((function, args, kwargs or {}, new))
+            # A graph holds addresses, so it does not follow `parameter.data = ...`.
+            self.calls.append((function, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {})), new))
         return result
 
     def on_launch(self, launch, kernel, grid, args, kwargs):

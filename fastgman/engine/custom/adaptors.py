@@ -1,39 +1,39 @@
 """Users' own modules as players of the fused step. Autograd runs them, and their weights live in the flat buffer."""
 
-from contextlib import nullcontext
-
 import torch
 from torch import Tensor, nn
 
 from ...config.settings import Config
 from ...data.batches import Pass
-from ...method.autograd_pass import run_discriminators
-from ...method.formulas import widen
+from ...method.autograd_pass import call_module, run_discriminators
 from ...method.penalties import FAKE
 from ...models.networks import copy_of
 from ...models.state import DISCRIMINATORS, GENERATOR, Batch, State, tensors_of, weights_of
-from ...ops import Ops
 from ...ops.generator_layers import ImageGrads
 from ...utils.torch_internals import foreach_copy_
 from ..flat import FlatWeights
-from .borrowed import lend_transposes
+from .anchors import Anchors
 
 
 class _Adaptor:
     def __init__(self, module: nn.Module, prefix: str, flat: FlatWeights) -> None:
-        self._module, self._prefix, self._flat = copy_of(module).to(flat.device, flat.dtype), prefix, flat
+        self._module, self._prefix, self._flat = copy_of(module, flat.device, flat.dtype), prefix, flat
         self._weights = weights_of(self._module)
         self._slots = [flat.adopt(prefix + name, weight) for name, weight in self._weights.items()]
+        self._anchors: Anchors | None = None
 
     def buffers(self) -> State:
         """What the module keeps besides the weights that train."""
         return {self._prefix + name: t for name, t in tensors_of(self._module).items() if name not in self._weights}
 
-    def _run(self, module: nn.Module, x: Tensor) -> Tensor:
-        bf16 = self._flat.compute_dtype == torch.bfloat16
-        # Autocast's cache would serve stale weights after an update.
-        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False) if bf16 else nullcontext():
-            return widen(module(x))
+    def _run(self, module: nn.Module, *inputs: Tensor) -> Tensor:
+        self._anchors = self._anchors or Anchors(self._module)  # only now do the weights lie in the flat buffer
+        return call_module(module, self._flat.compute_dtype, *inputs)
+
+    def _settle(self) -> None:
+        """After the last backward pass through the module."""
+        assert self._anchors
+        self._anchors.settle()
 
     def _write_gradients(self, outputs: list[Tensor], cotangents: list[Tensor], retain: bool = False) -> None:
         weights = list(self._weights.values())
@@ -42,10 +42,8 @@ class _Adaptor:
 
 
 class OwnGenerator(_Adaptor):
-    def __init__(self, config: Config, module: nn.Module, flat: FlatWeights, ops: Ops) -> None:
+    def __init__(self, config: Config, module: nn.Module, flat: FlatWeights) -> None:
         super().__init__(module, GENERATOR, flat)
-        if flat.device.type == "cpu":  # on a GPU the twin is the library's own layer, plus two copies
-            lend_transposes(self._module, config.batches, ops)
         self._batches = config.batches
 
     def forward(self, batch: Batch, trains: bool) -> Tensor:
@@ -58,6 +56,7 @@ class OwnGenerator(_Adaptor):
     def backward(self, image_grads: ImageGrads) -> None:
         self._write_gradients([self._samples], [image_grads.total(self._batches)])
         del self._samples
+        self._settle()
 
 
 class OwnDiscriminators(_Adaptor):
@@ -84,6 +83,9 @@ class OwnDiscriminators(_Adaptor):
             loss = (torch.stack([real, fake], 1) * d_logits_critic).sum() + penalties.sum()
             self._write_gradients([loss], [torch.ones_like(loss)], retain=d_logits_generator is not None)
             penalties_out.copy_(penalties.detach())
-        if d_logits_generator is None:
-            return None
-        return ImageGrads(torch.autograd.grad(fake, images, d_logits_generator, materialize_grads=True)[0].detach())
+        image_grads = None
+        if d_logits_generator is not None:
+            (gradient,) = torch.autograd.grad(fake, images, d_logits_generator, materialize_grads=True)
+            image_grads = ImageGrads(gradient.detach())
+        self._settle()
+        return image_grads

@@ -21,7 +21,7 @@ class Anchors:
         ]
 
     def settle(self) -> None:
-        """Move each replaced tensor's values to where it lay. Backward passes still need the old ones until they end."""
+        """Move each replaced tensor's values back to its storage. Call it after the backward passes."""
         for layer, name, tensor, storage in self._anchors:
             current = getattr(layer, name)
             if current.data_ptr() != storage.data_ptr():

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch import Tensor
 
-from ...models.networks import copy_of
 from ...models.spec import RunSpec
 from ...utils.devices import seeded
+from ...utils.torch_internals import TorchDispatchMode, tree_leaves
+from .anchors import Anchors
+from .probes import Probe, discriminator_probes, generator_probe
 
 _aten = torch.ops.aten
 
@@ -28,9 +28,12 @@ class _Trace(TorchDispatchMode):
         self.calls: list[str] = []
         self.made: dict[int, Tensor] = {}  # new tensors by address, kept so that no address is used twice
         self.unsupported_reason: str | None = None
+        self.in_backward = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func.namespace == "profiler":  # record_function, whose handle is new in each call
+            return result
         given = tree_leaves((args, kwargs))
         self.calls.append(f"{func} {[leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in given]}")
         read = _by_address(given)
@@ -51,6 +54,8 @@ class _Trace(TorchDispatchMode):
             return f"it reads a tensor's values on the host ({func})"
         if func is _aten.lift_fresh.default and any(here):
             return "it makes a tensor from Python values"
+        if self.in_backward and torch.Tag.nondeterministic_seeded in func.tags:
+            return "it rewinds the random generator, as activation checkpointing does for dropout"
         moves = func in (_aten._to_copy.default, _aten.copy_.default) and not all(here)
         if moves or (torch.Tag.nondeterministic_seeded in func.tags and not any(here)):
             return f"it computes off the training device ({func})"
@@ -64,27 +69,30 @@ def _by_address(leaves: list[Any]) -> dict[int, Tensor]:
 
 def why_no_capture(spec: RunSpec, device: torch.device) -> str | None:
     """Why a replay of the user's networks would fail or be wrong, or None."""
-    config = spec.config
-    trials: list[tuple[str, nn.Module, tuple[int, ...]]] = []
+    probes = discriminator_probes(spec, device)
     if spec.generator is not None:
-        trials.append(("the generator", spec.generator, (config.images_per_step, config.latent_dim)))
-    for index, member in enumerate(spec.discriminators or ()):
-        trials.append((f"discriminator {index}", member, (config.batch_size, *spec.shape)))
-    for name, module, shape in trials:
+        probes.insert(0, generator_probe(spec.generator, spec.config, device))
+    for probe in probes:
         try:
-            reason = _unsupported_reason(copy_of(module).to(device), shape, device)
+            reason = _unsupported_reason(probe)
         except Exception as error:  # the module's own code may raise anything
             reason = f"it cannot be traced ({type(error).__name__}: {error})"
         if reason:
-            return f"{name} cannot be captured, because {reason}"
+            return f"{probe.name} cannot be captured, because {reason}"
     return None
 
 
-def _unsupported_reason(module: nn.Module, shape: tuple[int, ...], device: torch.device) -> str | None:
+def _unsupported_reason(probe: Probe) -> str | None:
+    module = probe.copy()
+    anchors = Anchors(module)
+
     def traced(earlier: _Trace | None = None) -> _Trace:
-        x = torch.rand(shape, device=device, requires_grad=True)
-        with _Trace(device, earlier) as trace:
-            module(x.clone()).sum().backward()
+        inputs = probe.inputs()
+        with _Trace(probe.device, earlier) as trace:
+            total = module(*inputs).sum()
+            trace.in_backward = True
+            total.backward()
+            anchors.settle()
         module.zero_grad()
         return trace
 
@@ -94,7 +102,7 @@ def _unsupported_reason(module: nn.Module, shape: tuple[int, ...], device: torch
             "it keeps a changing value in Python": _fingerprint(module, set()),
         }
 
-    with seeded(0, device):
+    with seeded(0, probe.device):
         traced()  # a first call may set things up
         before = python_state()
         first = traced()

@@ -1,99 +1,167 @@
-"""Taking in users' own networks: private copies, tried once so that a misfit is refused before the first step."""
+"""Rehearsing a run with users' own networks, so that what cannot work is refused before the first step."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+import warnings
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from ...config.settings import Config
 from ...errors import SettingError
-from ...models.networks import copy_of
-from ...models.state import weights_of
+from ...method.autograd_pass import call_module, run_discriminators
+from ...method.penalties import FAKE, WeightedPenalty
+from ...models.spec import RunSpec
+from ...models.state import copy_into, tensors_of, weights_of
 from ...utils.devices import seeded
+from .fitting import fit_discriminators, output_of
+from .probes import Probe, discriminator_probes, generator_probe, nodes_behind, weights_behind
+from .reach import warn_of_unreachable_values
 
-_RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select")
+# The autograd nodes that may lie between a discriminator's last activation and its output.
+_AFTER_ACTIVATION = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select", "Mean", "ToCopy", "Clone")
+
+Loss = Callable[[Probe, nn.Module, torch.dtype], Tensor]
 
 
-def private_copies(
-    generator: nn.Module | None, discriminators: Iterable[nn.Module] | None
-) -> tuple[nn.Module | None, nn.ModuleList | None]:
-    """Float32 copies on the CPU."""
-    members = None if discriminators is None else _as_list(discriminators)
-    if generator is not None and not isinstance(generator, nn.Module):
-        raise SettingError(f"generator must be a torch.nn.Module; got {type(generator).__name__}")
-    if generator is not None and members is not None and set(generator.parameters()) & set(members.parameters()):
-        raise SettingError("the generator and the discriminators must not share parameters")
-    for name, module in (("generator", generator), ("discriminators", members)):
-        if module is not None and not weights_of(module):
-            raise SettingError(f"{name} must have parameters to train")
-        if module is not None and any(map(nn.parameter.is_lazy, module.parameters())):
-            raise SettingError(f"{name} has lazy layers with no shape yet; run a batch through it first")
-    return (
-        None if generator is None else _for_training(copy_of(generator)),
-        None if members is None else nn.ModuleList(map(_for_training, copy_of(members))),
+def check_own_networks(spec: RunSpec, asked: Config, data: Tensor, device: torch.device) -> None:
+    """Raise for a network that cannot be trained, saved or sampled. The generator must have been fitted already.
+
+    `asked` is the config as the user gave it. Each network is left channels-last, which is faster, unless its
+    own code cannot take that.
+    """
+    dtype = spec.compute_dtype(device)
+    if spec.generator is not None:
+        generator = generator_probe(spec.generator, spec.config, device)
+        _check_gradients_arrive(generator)
+        _check_any_batch(generator)
+        _check_state_is_saved(generator)
+        _rehearse([generator], _generator_loss, dtype)
+        warn_of_unreachable_values(generator, data)
+    fit_discriminators(spec, device)
+    discriminators = discriminator_probes(spec, device)
+    for probe in discriminators:
+        _check_logits(probe)
+        _check_gradients_arrive(probe)
+        _check_state_is_saved(probe)
+    try:
+        _rehearse(discriminators, partial(_discriminator_loss, spec.penalty), dtype)
+    except SettingError as error:
+        _rehearse(discriminators, partial(_discriminator_loss, None), dtype)
+        raise SettingError(f"{error}. A penalty needs its second derivative; give penalty=None") from error.__cause__
+    if discriminators and asked.penalty == "auto":
+        warnings.warn(
+            "penalty='auto' means none for your own discriminators. Give penalty='r1', which often steadies training, "
+            "or penalty=None to go without",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def _check_logits(probe: Probe) -> None:
+    logits, count = output_of(probe, probe.copy()), probe.shape[0]
+    if logits.numel() != count:
+        raise SettingError(
+            f"{probe.name} must give one logit for each sample; got {tuple(logits.shape)} for a batch of {count}. "
+            "Reduce a map of logits with .flatten(1).mean(1)"
+        )
+    node = logits.grad_fn
+    while node and node.name().startswith(_AFTER_ACTIVATION):
+        node = node.next_functions[0][0]
+    if node and node.name().startswith("Sigmoid"):
+        raise SettingError(f"{probe.name} ends in a sigmoid, and must give logits; remove the sigmoid")
+
+
+def _check_gradients_arrive(probe: Probe) -> None:
+    module = probe.copy()
+    own = set(weights_of(module).values())
+    output = output_of(probe, module)
+    if not output.requires_grad:
+        raise SettingError(f"{probe.name} gives an output that has no gradient; remove its detach() or no_grad()")
+    if any(node.name() == "CheckpointFunctionBackward" for node in nodes_behind(output)):
+        raise SettingError(
+            f"{probe.name} checkpoints in a way that autograd.grad cannot follow; give use_reentrant=False"
+        )
+    reached = {weight for weight in weights_behind(output) if isinstance(weight, nn.Parameter)}
+    if reached - own and own - reached:
+        raise SettingError(
+            f"a copy of {probe.name} still computes with weights that are not its own, and would not learn. That "
+            "comes of a lambda, a hook or a compiled method that holds on to a layer; call the layer in forward"
+        )
+
+
+def _check_any_batch(probe: Probe) -> None:
+    """Sampling calls the generator in evaluation mode, on batches of another size."""
+    other = probe._replace(shape=(probe.shape[0] + 1, *probe.shape[1:]))
+    try:
+        fits = len(output_of(other, other.copy().eval())) == other.shape[0]
+    except SettingError as error:
+        raise SettingError(f"{error}. It must take a batch of any size, also in eval() mode") from error.__cause__
+    if not fits:
+        raise SettingError("the generator must take a batch of any size; read the size from its input")
+
+
+def _check_state_is_saved(probe: Probe) -> None:
+    """A copy that gets only what a checkpoint holds must go on as the module itself does."""
+    used, resumed = probe.copy(), probe.copy()
+    output_of(probe, used, seed=1)
+    copy_into(tensors_of(resumed), tensors_of(used))
+    if torch.allclose(output_of(probe, used), output_of(probe, resumed), rtol=1e-4, atol=1e-6, equal_nan=True):
+        return
+    theirs = _loose_tensors(resumed)
+    for name, tensor in _loose_tensors(used).items():
+        if name not in theirs or not torch.equal(tensor, theirs[name]):
+            raise SettingError(
+                f"{probe.name} carries {name} from call to call, which a checkpoint would lose; "
+                "declare it with register_buffer"
+            )
+    warnings.warn(
+        f"{probe.name} carries a Python value from call to call, such as a counter or a random generator of its own. "
+        "A checkpoint does not hold it, so the run will not resume exactly; keep it in a buffer",
+        RuntimeWarning,
+        stacklevel=2,
     )
 
 
-def _for_training(module: nn.Module) -> nn.Module:
-    """A module that is already training keeps its parts' modes, such as that of a frozen batch norm."""
-    plain = getattr(module, "_orig_mod", module).cpu().float()  # a compiled one takes no second backward pass
-    return plain if plain.training else plain.train()
+def _loose_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Tensors in plain attributes, less those that are computed from the weights."""
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, layer in module.named_modules()
+        for name, value in vars(layer).items()
+        if isinstance(value, Tensor) and not value.requires_grad
+    }
 
 
-def _as_list(discriminators: Iterable[nn.Module]) -> nn.ModuleList:
-    if isinstance(discriminators, nn.Module) and not isinstance(discriminators, nn.ModuleList):
-        discriminators = [discriminators]  # a lone Sequential would otherwise be read as a list of its layers
-    members = list(discriminators) if isinstance(discriminators, Iterable) else []
-    if not members or not all(isinstance(member, nn.Module) for member in members):
-        raise SettingError("discriminators must be a list of torch.nn.Module; Config(discriminators=N) takes a number")
-    if len(set(map(id, members))) < len(members):
-        raise SettingError("discriminators holds the same module twice; build each one separately")
-    return nn.ModuleList(members)
+def _rehearse(probes: list[Probe], loss: Loss, dtype: torch.dtype) -> None:
+    """Take the gradients as a step does. The networks all get one layout, since they may share weights."""
+    if not any(_failure(probe, _channels_last(probe.copy()), loss, dtype) for probe in probes):
+        for probe in probes:
+            _channels_last(probe.module)
+        return
+    for probe in probes:
+        if error := _failure(probe, probe.copy(), loss, dtype):
+            message = f"{probe.name} fails in a training step: {type(error).__name__}: {error}"
+            if not _failure(probe, probe.copy(), loss, torch.float32):
+                message += ". It works in float32; give precision='fp32'"
+            elif "inplace" in str(error):
+                message += ". It runs twice before a backward pass, so clone() a buffer that changes"
+            raise SettingError(message) from error
 
 
-def try_generator(generator: nn.Module, config: Config, device: torch.device) -> tuple[int, ...]:
-    """Returns the shape of one sample."""
-    count = config.images_per_step
-    samples = _try("the generator", generator, (count, config.latent_dim), device)
-    if samples.shape[:1] != (count,):
-        raise SettingError(
-            f"the generator must make one sample for each of {count} latents; got {tuple(samples.shape)}"
-        )
-    return tuple(samples.shape[1:])
-
-
-def try_discriminators(members: nn.ModuleList, config: Config, shape: tuple[int, ...], device: torch.device) -> None:
-    for index, member in enumerate(members):
-        name = f"discriminator {index}"
-        logits = _try(name, member, (config.batch_size, *shape), device)
-        if logits.numel() != config.batch_size:
-            got = f"{tuple(logits.shape)} for a batch of {config.batch_size}"
-            raise SettingError(f"{name} must give one logit for each sample; got {got}")
-        node = logits.grad_fn
-        while node and node.name().startswith(_RESHAPES):
-            node = node.next_functions[0][0]
-        if node and node.name().startswith("Sigmoid"):
-            raise SettingError(f"{name} ends in a sigmoid, and must give logits; remove the sigmoid")
-
-
-def _try(name: str, module: nn.Module, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """Run a throwaway copy. Leaves the module channels-last, which is faster, unless its own code cannot take that."""
-
-    def run(arrange: Callable[[nn.Module], nn.Module]) -> Tensor:
-        with seeded(0, device):
-            return arrange(copy_of(module)).to(device)(torch.rand(shape, device=device))
-
+def _failure(probe: Probe, module: nn.Module, loss: Loss, dtype: torch.dtype) -> Exception | None:
+    weights = list(weights_of(module).values())
     try:
-        output = run(lambda copy: copy)
-    except Exception as error:
-        raise SettingError(f"{name} fails on an input of shape {shape}: {type(error).__name__}: {error}") from error
-    if not isinstance(output, Tensor):
-        raise SettingError(f"{name} must return a tensor; got {type(output).__name__}")
-    with suppress(RuntimeError):  # such as a view() that needs NCHW
-        run(_channels_last)
-        _channels_last(module)
-    return output
+        with seeded(0, probe.device):
+            total = loss(probe, module, dtype)
+            gradients = torch.autograd.grad(total, weights, materialize_grads=True) if weights else ()
+    except (torch.OutOfMemoryError, MemoryError):
+        raise
+    except Exception as error:  # the module's own code may raise anything
+        return error
+    if any(gradient.is_sparse for gradient in gradients):
+        return TypeError("Adam takes no sparse gradients; give the embedding sparse=False")
+    return None
 
 
 def _channels_last(module: nn.Module) -> nn.Module:
@@ -103,3 +171,17 @@ def _channels_last(module: nn.Module) -> nn.Module:
                 if weight.dim() == 4:
                     weight.data = weight.data.to(memory_format=torch.channels_last)
     return module
+
+
+def _generator_loss(probe: Probe, module: nn.Module, dtype: torch.dtype) -> Tensor:
+    return call_module(module, dtype, *probe.inputs()).sum()
+
+
+def _discriminator_loss(penalty: WeightedPenalty | None, probe: Probe, module: nn.Module, dtype: torch.dtype) -> Tensor:
+    images, *labels = probe.inputs()
+    blocks = [images[None]] * max(FAKE + 1, penalty.kind.blocks.stop if penalty else 0)
+    parts = run_discriminators(lambda _, __, x: call_module(module, dtype, x, *labels), 1, blocks, penalty)
+    # A backward pass that is marked once_differentiable leaves this node, which autograd.grad would pass by in silence.
+    if any(node.name() == "torch::autograd::Error" for node in nodes_behind(parts[-1])):
+        raise RuntimeError("one of its ops has no second derivative")
+    return torch.stack([part.sum() for part in parts]).sum()

@@ -11,6 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import fastgman
 from fastgman import Config, DataError, RunError, SettingError, Trainer
@@ -18,6 +19,7 @@ from fastgman.engine.bank import Bank
 from fastgman.models.networks import Networks
 from fastgman.training.assembly import assemble
 from fastgman.utils.devices import CPU
+from tests.engine.custom.zoo import Apply
 from tests.support import strategies
 from tests.support.backends import check_parity, check_replay_safety
 from tests.support.common import (
@@ -33,7 +35,7 @@ from tests.support.common import (
 )
 from tests.support.replay import recorded_graphs
 
-CONFIG = Config(**SMALL)
+CONFIG = Config(**SMALL, penalty=None)
 POINTS = 5 * torch.randn(50, 2, generator=seeded())
 
 
@@ -112,7 +114,7 @@ def test_gradients_equal_a_hand_written_step_with_real_and_fake_apart(backend, k
 
 def test_a_copy_of_the_built_in_generator_trains_like_it_against_the_fused_bank():
     generator = Networks(small_spec()).generator
-    own = Trainer(noise_images(), replace(CONFIG, precision="fp32"), generator=generator, progress=False)
+    own = Trainer(noise_images(), replace(CONFIG, precision="fp32", penalty="r1"), generator=generator, progress=False)
     assert isinstance(own._backend._critics, Bank)
     built_in = small_trainer(precision="fp32")
     for name, tensor in built_in._backend._tensors().items():
@@ -171,15 +173,6 @@ def test_the_generator_decides_the_shape_of_images(tmp_path, shape):
     assert (tmp_path / "samples.png").exists() == (len(shape) == 3)
 
 
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 def attends(x):
     tokens = x.view(len(x), 1, 2, 8)
     return nn.functional.scaled_dot_product_attention(tokens, tokens, tokens).flatten(1)
@@ -228,7 +221,7 @@ class Hooked(nn.Module):
         super().__init__()
         self.layer, self.hook = nn.Linear(2, 1), hook
         self.notes, self.source = {"run": SimpleNamespace(calls=0)}, np.random.default_rng(0)
-        self.register_buffer("seen", torch.zeros(()))
+        self.seen = torch.ones(())
 
     def forward(self, x):
         return self.layer(x) * self.hook(self, x)
@@ -240,7 +233,7 @@ def counts(module, x):
 
 
 def rebinds(module, x):
-    module.seen = module.seen + 0.1
+    module.seen = module.seen.clamp(1, 1)  # a plain attribute, which the step cannot put back as it does a buffer
     return module.seen
 
 
@@ -253,6 +246,7 @@ def rebinds(module, x):
         (lambda module, x: 1 + (random.random() > 2), "draws from Python's or NumPy's generator"),
         (lambda module, x: 1 + (module.source.random() > 2), "keeps a changing value in Python"),
         (counts, "keeps a changing value in Python"),
+        (lambda module, x: checkpoint(lambda y: y * torch.rand_like(y), x, use_reentrant=False).mean(), "rewinds"),
         (rebinds, "replaces a tensor between calls"),
     ],
 )
@@ -275,7 +269,6 @@ def test_a_module_that_cannot_be_captured_trains_uncaptured_with_one_message(hoo
         (lambda: on_points(generator=mlp(9, 2)), SettingError, r"the generator fails on an input of shape \(8, 8\)"),
         (lambda: on_points(generator=mlp(8, 3)), DataError, r"shape \(2,\), and the generator's \(3,\)"),
         (lambda: on_points(generator=nn.Tanh()), SettingError, "must have parameters"),
-        (lambda: on_points(generator=nn.LazyLinear(2)), SettingError, "lazy layers"),
         (lambda: on_points(discriminators=[mlp(2, 2)]), SettingError, "one logit for each sample"),
         (lambda: on_points(discriminators=[mlp(2, 1)] * 2), SettingError, "same module twice"),
         (lambda: on_points(discriminators=3), SettingError, r"Config\(discriminators=N\)"),

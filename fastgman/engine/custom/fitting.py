@@ -1,0 +1,108 @@
+"""Making the private copy of a user's network callable as a step calls it. Training and loading both do this."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...config.settings import Config
+from ...errors import SettingError
+from ...models.spec import Absent, RunSpec
+from ...ops.random import key_of
+from ...utils.devices import CPU, deterministic_mode, seeded
+from .probes import Probe, discriminator_probes, generator_probe
+
+# How many axes of length 1 generators want after [B, latent_dim]: those of DCGAN, of sound and of volumes.
+_LATENT_AXES = (2, 1, 3)
+
+
+def fit_own_networks(spec: RunSpec, device: torch.device) -> None:
+    """For those that are handed in to open a saved run."""
+    if spec.generator is not None and not isinstance(spec.generator, Absent):
+        with deterministic_mode(device):
+            fit_generator(spec.generator, spec.config, device)
+    if spec.discriminators:
+        with deterministic_mode(device):
+            fit_discriminators(spec, device)
+
+
+def fit_generator(generator: nn.Module, config: Config, device: torch.device) -> tuple[int, ...]:
+    """Let it take latents [B, latent_dim], and give it all its tensors. Returns the shape of one sample."""
+    probe = generator_probe(generator, config, device)
+    try:
+        shape = _sample_shape(probe)
+    except SettingError as refusal:
+        shape = _add_latent_axes(probe, refusal)
+    _create_late_tensors(probe, config.seed)
+    return shape
+
+
+def fit_discriminators(spec: RunSpec, device: torch.device) -> None:
+    """Give them all their tensors."""
+    for probe in discriminator_probes(spec, device):
+        _create_late_tensors(probe, spec.config.seed)
+
+
+def output_of(probe: Probe, module: nn.Module, seed: int = 0) -> Tensor:
+    """Call a copy of the probe's module, and explain a failure."""
+    try:
+        with seeded(seed, probe.device):
+            output = module(*probe.inputs())
+    except (torch.OutOfMemoryError, MemoryError):
+        raise
+    except Exception as error:  # the module's own code may raise anything
+        raise SettingError(
+            f"{probe.name} fails on an input of shape {probe.shape}: {type(error).__name__}: {error}"
+        ) from error
+    if not isinstance(output, Tensor):
+        raise SettingError(f"{probe.name} must return one tensor; got {type(output).__name__}")
+    return output
+
+
+def _sample_shape(probe: Probe) -> tuple[int, ...]:
+    samples, count = output_of(probe, probe.copy()), probe.shape[0]
+    if samples.shape[:1] != (count,):
+        raise SettingError(
+            f"the generator must make one sample for each of {count} latents; got {tuple(samples.shape)}"
+        )
+    return tuple(samples.shape[1:])
+
+
+def _add_latent_axes(probe: Probe, refusal: SettingError) -> tuple[int, ...]:
+    """A hook, unlike a wrapper, leaves the module its class and its parameters' names."""
+    if isinstance(probe.module, torch.jit.ScriptModule):
+        remedy = "If it takes latents [B, Z, 1, 1], give the module from which it was scripted"
+        raise SettingError(f"{refusal}. {remedy}") from refusal.__cause__
+    failures = []
+    for axes in _LATENT_AXES:
+        hook = probe.module.register_forward_pre_hook(partial(_with_axes, axes))
+        try:
+            return _sample_shape(probe)
+        except SettingError as failure:
+            hook.remove()
+            failures.append(failure.__cause__ or failure)
+    raise SettingError(
+        f"{refusal}. With latents [B, Z, 1, 1] it fails too: {failures[0]}. Is Config(latent_dim={probe.shape[1]}) "
+        "the length that it takes?"
+    ) from refusal.__cause__
+
+
+def _with_axes(axes: int, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if not inputs or inputs[0].dim() != 2:
+        return None
+    return inputs[0][(..., *[None] * axes)], *inputs[1:]
+
+
+def _create_late_tensors(probe: Probe, seed: int) -> None:
+    """Lazy layers, and buffers that start empty, get their tensors in a first call. A checkpoint needs them before."""
+    trial = probe.copy()
+    output_of(probe, trial)
+    if _shapes(trial) != _shapes(probe.module):
+        with torch.no_grad():
+            output_of(probe._replace(device=CPU), probe.module, key_of(seed, probe.name))
+
+
+def _shapes(module: nn.Module) -> dict[str, torch.Size]:
+    named = (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
+    return {name: tensor.shape for name, tensor in named if not nn.parameter.is_lazy(tensor)}

@@ -1,0 +1,165 @@
+"""What is refused, or remarked on, before the first step."""
+
+import threading
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+from fastgman import Config, SettingError, Trainer
+from tests.engine.custom.zoo import LATENT, Apply, Checkpointed, conv, discriminator_with, generator_with
+from tests.support.common import noise_images, seeded
+
+
+@pytest.fixture(autouse=True)
+def _seeded_modules():
+    torch.manual_seed(0)
+
+
+def trainer_of(generator=None, discriminator=None, data=None, **settings):
+    config = Config(**{"latent_dim": LATENT, "batch_size": 4, "penalty": None, "precision": "fp32"} | settings)
+    networks = {"generator": generator or generator_with(), "discriminators": [discriminator or discriminator_with()]}
+    return Trainer(noise_images(channels=3) if data is None else data, config, progress=False, **networks)
+
+
+class Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x.sigmoid()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, upstream):
+        (x,) = ctx.saved_tensors
+        return upstream * x.sigmoid() * (1 + x * (1 - x.sigmoid()))
+
+
+class Keeping(nn.Module):
+    """Computes `function(self, x)`, and has these attributes."""
+
+    def __init__(self, function, **attributes):
+        super().__init__()
+        self.function = function
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def running_mean(module, x):
+    module.mean = 0.5 * module.mean + 0.5 * x.detach().abs().mean()
+    return x - module.mean
+
+
+def decays_in_place(module, x):
+    return x * module.scale.mul_(0.9)
+
+
+def annealed(module, x):
+    module.calls += 1
+    return x + torch.randn_like(x) / module.calls
+
+
+def through_a_closure():
+    layer = conv()
+    return Keeping(lambda _, x: layer(x), layer=layer)
+
+
+def float32_only(x):
+    if x.dtype != torch.float32:
+        raise TypeError("expected float32")
+    return x
+
+
+def of_one_batch_size(x):
+    return x.view(4, -1).view(4, 4, 8, 8)
+
+
+@pytest.mark.parametrize("player", ["generator", "discriminator"])
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda: Checkpointed(conv(), reentrant=True), "use_reentrant=False"),
+        (lambda: Keeping(running_mean, mean=torch.zeros(())), r"carries 2\.mean from call to call.*register_buffer"),
+        (through_a_closure, "weights that are not its own"),
+        (lambda: Apply(float32_only), "precision='fp32'"),
+        (lambda: Keeping(lambda _, x: x, lock=threading.Lock()), "cannot be copied"),
+        (lambda: Keeping(None, taps=nn.Buffer(torch.ones(2, dtype=torch.cfloat))), "2.taps must be a dense tensor"),
+    ],
+)
+def test_a_layer_that_cannot_work_is_refused_with_the_remedy(player, layer, message):
+    network = (generator_with if player == "generator" else discriminator_with)(layer())
+    with pytest.raises(SettingError, match=message):
+        trainer_of(**{player: network}, precision="bf16")
+
+
+def test_a_reentrant_checkpoint_of_the_first_layers_is_refused_too():
+    with pytest.raises(SettingError, match="use_reentrant=False"):
+        trainer_of(nn.Sequential(Checkpointed(nn.Linear(LATENT, LATENT), reentrant=True), generator_with()))
+
+
+def test_a_penalty_is_refused_where_it_would_be_lost():
+    discriminator = discriminator_with(Apply(Swish.apply))
+    with pytest.raises(SettingError, match=r"no second derivative.*penalty=None"):
+        trainer_of(discriminator=discriminator, penalty="r1")
+    assert trainer_of(discriminator=discriminator).fit(1).steps == 1
+
+
+def test_a_buffer_that_changes_between_the_passes_is_refused():
+    with pytest.raises(SettingError, match=r"clone\(\) a buffer"):
+        trainer_of(discriminator=discriminator_with(Keeping(decays_in_place, scale=nn.Buffer(torch.ones(())))))
+
+
+def test_a_generator_must_take_any_batch_and_the_latents_of_the_config():
+    with pytest.raises(SettingError, match="a batch of any size"):
+        trainer_of(generator_with(Apply(of_one_batch_size)))
+    with pytest.raises(SettingError, match=r"latent_dim=9"):
+        trainer_of(latent_dim=9)
+
+
+def test_a_counter_in_python_is_named():
+    with pytest.warns(RuntimeWarning, match="discriminator 0 carries a Python value.*will not resume exactly"):
+        trainer_of(discriminator=discriminator_with(Keeping(annealed, calls=0)))
+
+
+def said_by(build):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        build().fit(2)
+    return [str(warning.message) for warning in caught if warning.category is RuntimeWarning]
+
+
+def test_that_auto_means_no_penalty_is_said_once():
+    (message,) = said_by(lambda: trainer_of(penalty="auto"))
+    assert "penalty='auto' means none" in message
+    assert said_by(lambda: trainer_of(penalty=None)) == []
+
+
+def ending_in(*layers):
+    return nn.Sequential(*generator_with()[:-1], *layers)
+
+
+FLOATS = torch.rand(20, 3, 16, 16, generator=seeded())
+
+
+@pytest.mark.parametrize(
+    ("last", "data", "reach"),
+    [
+        (nn.Sigmoid(), None, "[0, 1]"),
+        (nn.ReLU6(), None, "[0, 6]"),
+        (Apply(lambda x: 127.5 * (x.tanh() + 1)), None, "[0, 255]"),
+        (nn.Tanh(), 255 * FLOATS, "[-1, 1]"),
+        (nn.Sigmoid(), 2 * FLOATS - 1, "[0, 1]"),
+        (nn.Tanh(), None, None),
+        (nn.Identity(), 1e6 * FLOATS, None),
+        (nn.BatchNorm2d(3), 50 * FLOATS, None),
+        (nn.Sigmoid(), 1.04 * FLOATS - 0.02, None),
+        (nn.Softmax(1), FLOATS, None),
+    ],
+)
+def test_a_generator_that_cannot_reach_the_data_is_named(last, data, reach):
+    said = said_by(lambda: trainer_of(ending_in(last), data=data))
+    assert [f"stay within {reach}" in message for message in said] == ([True] if reach else [])
