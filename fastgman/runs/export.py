@@ -1,31 +1,125 @@
 """The generator as a file that runs without fastgman."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from importlib.util import find_spec
+from io import BytesIO, StringIO
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.export import ExportedProgram
 
-from ..errors import SettingError
-from ..utils.files import replacing
+from ..engine.custom.anchors import restoring
+from ..errors import RunError, SettingError
+from ..models.networks import copy_of
+from ..models.spec import RunSpec
+from ..utils.devices import CPU, deterministic_mode, seeded
+from ..utils.files import Output
+from .inputs import Request
+
+_TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 5)
+_TOLERANCE = 1e-3
+_REMEDY = (
+    "An export must take any number of latents, so its forward pass must read that number as z.shape[0], give "
+    "squeeze() its axes, and not branch on a tensor's values or size"
+)
 
 
-def export_generator(generator: nn.Module, latent_dim: int, path: Path) -> None:
-    """A torch.export program for .pt2, and ONNX for .onnx. Either takes any number of latents."""
+def export_output(path: str | PathLike[str], overwrite: bool) -> Output:
+    """Check the file that an export is to become."""
+    path = Path(path).expanduser()
     suffix = path.suffix.lower()
     if suffix not in (".pt2", ".onnx"):
         raise SettingError(f"an export must be a .pt2 or .onnx file; got {str(path)!r}")
     if suffix == ".onnx" and not (find_spec("onnx") and find_spec("onnxscript")):
         raise SettingError("ONNX needs onnx and onnxscript; install fastgman's extra 'onnx'")
-    example, any_batch = (torch.zeros(2, latent_dim),), ({0: torch.export.Dim("batch")},)
-    generator.requires_grad_(False)
-    with replacing(path) as file:
-        if suffix == ".pt2":
-            torch.export.save(torch.export.export(generator, example, dynamic_shapes=any_batch), file)
-        else:
-            program = torch.onnx.export(
-                generator, example, input_names=["latents"], output_names=["samples"],
-                dynamic_shapes=any_batch, dynamo=True, verbose=False,
-            )  # fmt: skip
-            assert program is not None
-            file.write(program.model_proto.SerializeToString())
+    return Output(path, "export", overwrite)
+
+
+def export_generator(generator: nn.Module, spec: RunSpec, output: Output) -> None:
+    """A torch.export program for .pt2, and ONNX for .onnx. Either takes any number of latents."""
+    with deterministic_mode(CPU), seeded(0, CPU), CPU, _quiet():
+        program = _traced(generator.requires_grad_(False), spec)
+        # It is put together in memory, because torch's writer ends the process when the disk refuses a write.
+        contents = _as_onnx(program, spec) if output.path.suffix.lower() == ".onnx" else _as_pt2(program)
+    output.write(contents)
+
+
+def _traced(generator: nn.Module, spec: RunSpec) -> ExportedProgram:
+    """The usual tracer turns `len(z)` into a constant. The strict one does not, but follows less of Python."""
+    example, failures = _example(spec, _TRACED_BATCH), []
+    for strict in (False, True):
+        try:
+            # A tracer may leave its own tensors on the module, so each gets a copy.
+            program = torch.export.export(copy_of(generator), example, dynamic_shapes=_any_batch(spec), strict=strict)
+            for batch in _CHECKED_BATCHES:
+                _check(program.module(), generator, spec, batch)
+            return program
+        except Exception as error:  # tracers and users' modules raise errors of many types
+            failures.append(error)
+    raise RunError(f"the generator cannot be exported: {_first_line(failures[0])}. {_REMEDY}") from failures[0]
+
+
+def _check(program: nn.Module, generator: nn.Module, spec: RunSpec, batch: int) -> None:
+    outputs = []
+    for module in (program, generator):
+        with seeded(0, CPU), restoring(module):
+            outputs.append(module(*_example(spec, batch)))
+    got, wanted = outputs
+    if got.shape != (batch, *spec.shape):
+        raise ValueError(f"a batch of {batch} gives shape {list(got.shape)}")
+    if not torch.allclose(got, wanted, _TOLERANCE, _TOLERANCE):
+        raise ValueError(f"on a batch of {batch}, the traced program differs from the module")
+
+
+def _as_pt2(program: ExportedProgram) -> bytes:
+    file = BytesIO()
+    torch.export.save(program, file)
+    return file.getvalue()
+
+
+def _as_onnx(program: ExportedProgram, spec: RunSpec) -> bytes:
+    example = _example(spec, _TRACED_BATCH)
+    try:
+        converted = torch.onnx.export(
+            program,
+            example,
+            input_names=["latents", "labels"][: len(example)],
+            output_names=["samples"],
+            dynamic_shapes=_any_batch(spec),
+            dynamo=True,
+            verbose=False,
+        )
+        assert converted is not None
+        return converted.model_proto.SerializeToString()
+    except Exception as error:  # the converter raises errors of many types
+        cause = _first_line(error.__cause__ or error)
+        raise RunError(f"the generator cannot be written as ONNX: {cause}. Export a .pt2 file instead") from error
+
+
+def _example(spec: RunSpec, batch: int) -> tuple[Tensor, ...]:
+    return Request(spec, batch, seed=0).take(batch).arguments
+
+
+def _any_batch(spec: RunSpec) -> tuple[dict[int, Any], ...]:
+    return ({0: torch.export.Dim("batch")},) * (2 if getattr(spec, "classes", ()) else 1)
+
+
+def _first_line(error: BaseException) -> str:
+    return (str(error).strip().partition("\n")[0].partition("! For more")[0] or type(error).__name__).rstrip(".")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A tracer that fails prints and logs pages of graphs. Its error says enough."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(before)

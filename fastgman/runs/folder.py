@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..data.samples import is_image_shape
+from ..data.samples import Samples
 from ..distributed.group import Group
 from ..engine.dispatch.plan import Plan
 from ..errors import RunError
@@ -24,7 +24,8 @@ from ..utils.version import installed_versions
 from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from .evaluations import Scorer, add_evaluation, read_evaluations, write_evaluations
 from .metrics import Metrics
-from .pictures import GRID_IMAGES, write_grid
+from .pictures import png_bytes
+from .preview import preview
 from .resuming import differences
 from .run import Run
 
@@ -36,7 +37,7 @@ class RunFolder:
         self,
         path: str | PathLike[str],
         spec: RunSpec,
-        data_digest: str,
+        samples: Samples,
         device: torch.device,
         plan: Plan | None,
         tensorboard: bool,
@@ -47,7 +48,7 @@ class RunFolder:
         self._shown: int | None = None  # the step of the last pictures that this trainer wrote
         self.seconds = 0.0  # spent in training steps
         self._file, self._spec, self._device = self.path / CHECKPOINT, spec, device
-        self._data_digest, self._plan, self._begun = data_digest, plan, False
+        self._samples, self._data_digest, self._plan, self._begun = samples, samples.digest, plan, False
         with writing(self.path):
             self._known = self._stamp()
 
@@ -87,7 +88,7 @@ class RunFolder:
 
     def save(self, state: State, keep: bool, scorer: Scorer | None, pictures: bool) -> None:
         """Call only while the folder is held. With `keep`, a copy of the checkpoint outlasts later ones."""
-        run = Run(self._spec, state, self._device, self._data_digest)
+        run = Run(self._spec, state, self._device, self._data_digest, backend="torch")
         name = f"step-{run.steps:07d}"
         if keep:
             write_checkpoint(self._checkpoint(state), self.path / KEPT / f"{name}.safetensors")
@@ -101,10 +102,11 @@ class RunFolder:
                 self._write_pictures(run, name)
 
     def _write_pictures(self, run: Run, name: str) -> None:
-        if self._spec.pixels and is_image_shape(self._spec.shape):
-            samples = run.sample(GRID_IMAGES, seed=0)
+        if picture := preview(run, self._samples):
+            contents = png_bytes(picture)
             for path in (self.path / GRIDS / f"{name}.png", self.path / PICTURE):
-                write_grid(samples, path)
+                with replacing(path) as file:
+                    file.write(contents)
         self.metrics.plot()
         self._shown = run.steps
 

@@ -2,37 +2,37 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
-from math import prod
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
-from torch.nn.modules.batchnorm import _NormBase
 
-from ..config.rules import OFF, SEED, integer
+from ..config.rules import FLAG
 from ..config.settings import Config
 from ..errors import RunError
 from ..models.networks import Networks, copy_of
 from ..models.spec import Absent, RunSpec
-from ..models.state import AVERAGE, GENERATOR, STEP, State, copy_into, tensors_of, weights_of
-from ..ops.random import key_of
-from ..utils.devices import deterministic_mode, seeded
-from .export import export_generator
+from ..models.state import STEP, State, copy_into, tensors_of
+from ..utils.devices import deterministic_mode
+from .export import export_generator, export_output
+from .inputs import Request
+from .rendering import BuiltInRenderer, OwnRenderer, Renderer
+from .sample_files import SampleFiles
 
-_CALIBRATION_LATENTS, _CALIBRATION_SEED = 1024, 2**31 - 1
-_VALUES_AT_ONCE, _LEAST_BATCH = 2**17, 16
+Latents = Tensor | np.ndarray
 
 
 class Run:
     """What `fastgman.load` returns. Modules are copies, on the CPU and in evaluation mode."""
 
-    def __init__(self, spec: RunSpec, state: State, device: torch.device, data_digest: str) -> None:
-        self.data_digest = data_digest
+    def __init__(
+        self, spec: RunSpec, state: State, device: torch.device, data_digest: str, backend: str = "auto"
+    ) -> None:
         self.spec, self.state, self.device = spec, state, device
-        self._batch = min(max(_LEAST_BATCH, _VALUES_AT_ONCE // prod(spec.shape)), _CALIBRATION_LATENTS)
+        self.data_digest, self._backend = data_digest, backend
 
     @property
     def config(self) -> Config:
@@ -44,107 +44,127 @@ class Run:
         """How many steps it had taken."""
         return int(self.state[STEP])
 
+    @property
+    def classes(self) -> list[str]:
+        """The names of a conditional run's classes, in the order of the labels. Any other run has none."""
+        return list(getattr(self.spec, "classes", ()))
+
     def generator(self, ema: bool = True) -> nn.Module:
         """Latents [B, latent_dim], uniform on [-1, 1] -> images [B, C, H, W] in [-1, 1].
 
-        It is the averaged generator, unless `ema` is false or the run keeps no average.
+        A conditional one also takes labels, which are int64 [B] positions in `classes`. It is the averaged generator,
+        unless `ema` is false or the run keeps no average.
         """
-        return _plain(self._sampler if ema else self._network("generator"))
+        generator = self._network("generator")
+        if ema:
+            copy_into(tensors_of(generator), self._renderer.tensors())
+        return generator
 
     def discriminators(self) -> list[nn.Module]:
-        """Each maps images [B, C, H, W] in [-1, 1] to logits [B]."""
-        return list(_plain(self._network("discriminators")).children())
+        """Each maps images [B, C, H, W] in [-1, 1], and a conditional run's labels [B], to logits [B]."""
+        return list(self._network("discriminators").children())
 
-    def sample(self, count: int, seed: int | None = None) -> Tensor:
-        """uint8 [count, C, H, W] on the CPU, from `generator()`. With no seed, torch's global generator draws.
+    def sample(
+        self, count: int | None = None, seed: int | None = None, *, label: Any = None, latents: Latents | None = None
+    ) -> Tensor:
+        """uint8 [count, C, H, W] on the CPU, from `generator()`. Data that are not pixels give float32 [count, ...].
 
-        A run on data that are not pixels gives float32 [count, ...].
+        Args:
+            count: how many. It may be left out where `latents` or a list of labels gives it.
+            seed: decides whatever is drawn. Without one, torch's global generator does.
+            label: for a conditional run, one class by name or number, or a list or tensor with one for each sample.
+                By default labels are drawn as often as the training data have them.
+            latents: floats [count, latent_dim]. By default they are drawn uniformly from [-1, 1].
         """
-        batches, first = self.batches(count, seed), 0
-        dtype = torch.uint8 if self.spec.pixels else torch.float32
-        samples = torch.empty(count, *self.spec.shape, dtype=dtype, device="cpu")
-        for batch in batches:
-            samples[first : (first := first + len(batch))] = batch
+        request = Request(self.spec, count, seed, label, latents)
+        samples = torch.empty(request.total, *self.spec.shape, dtype=self._renderer.dtype, device="cpu")
+        done = 0
+        for span, _ in self._renderer.spans(request):
+            samples[done : done + len(span)] = span
+            done += len(span)
         return samples
 
-    def batches(self, count: int, seed: int | None = None, *, between: int | None = None) -> Iterator[Tensor]:
+    def batches(
+        self,
+        count: int | None = None,
+        seed: int | None = None,
+        *,
+        label: Any = None,
+        latents: Latents | None = None,
+        between: int | None = None,
+    ) -> Iterator[Tensor]:
         """The samples of `sample`, a batch at a time.
 
-        With `between`, each becomes a walk of that many samples from its latent to the next one's.
+        With `between`, each becomes a walk of that many samples from its latent to the next one's, under its own
+        label. Given latents then make one walk fewer than their number.
         """
-        count, between = integer(1).check("count", count), (integer(2) | OFF).check("between", between)
-        seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else SEED.check("seed", seed)
-        source = torch.Generator().manual_seed(seed)
-        if between is None:
-            latents = (self._latents(min(self._batch, count - first), source) for first in range(0, count, self._batch))
-        else:
-            ends = pairwise(self._latents(1, source) for _ in range(count + 1))
-            latents = (part for start, end in ends for part in _arc(start, end, between).split(self._batch))
-        return (self._render(each, key_of(seed, f"batch {index}")) for index, each in enumerate(latents))
+        return (samples for samples, _ in self._batches(Request(self.spec, count, seed, label, latents, between)))
 
-    def export(self, path: str | PathLike[str]) -> None:
-        """Write `generator()` as a torch.export program (.pt2) or as ONNX (.onnx). Neither needs fastgman to run."""
-        export_generator(self.generator(), self.config.latent_dim, Path(path).expanduser())
+    def labelled_batches(
+        self, count: int | None = None, seed: int | None = None, *, label: Any = None, latents: Latents | None = None
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """The batches of `batches`, each with its labels as int64 positions in `classes`, or None without classes."""
+        return self._batches(Request(self.spec, count, seed, label, latents))
 
-    def _render(self, latents: Tensor, seed: int) -> Tensor:
-        """Every batch is filled up to one size, since the libraries' rounding depends on it."""
-        sampler = self._sampler
-        with deterministic_mode(self.device), torch.no_grad(), seeded(seed, self.device):
-            made = sampler(pad(latents, (0, 0, 0, self._batch - len(latents))).to(self.device))[: len(latents)]
-            if self.spec.pixels:
-                made = made.add(1).mul_(127.5).round_().clamp_(0, 255).byte()
-            return made.cpu().contiguous()
+    def save_samples(
+        self,
+        path: str | PathLike[str],
+        count: int | None = None,
+        seed: int | None = None,
+        *,
+        label: Any = None,
+        latents: Latents | None = None,
+        between: int | None = None,
+        overwrite: bool = False,
+    ) -> list[Path]:
+        """Write the samples of `batches`, as `fastgman sample` does, and return the files or the folder.
 
-    def _latents(self, count: int, source: torch.Generator | None = None) -> Tensor:
-        """Drawn on the CPU, so that a seed means the same latents on every device."""
-        return 2 * torch.rand(count, self.config.latent_dim, generator=source, dtype=torch.float32, device="cpu") - 1
+        `path` is a .png for a grid, a .gif for an animation of walks, a .npy for an array, or a folder for single
+        pictures. An existing file that is not an earlier output of this method is refused, unless `overwrite` is set.
+        """
+        files = SampleFiles(self.spec, path, FLAG.check("overwrite", overwrite))
+        request = files.request(count, seed, label, latents, between)
+        return files.write(request, (samples for samples, _ in self._batches(request)))
+
+    def export(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write `generator()` as a torch.export program (.pt2) or as ONNX (.onnx). Neither needs fastgman to run.
+
+        An existing file that is not an earlier export is refused, unless `overwrite` is set.
+        """
+        output = export_output(path, FLAG.check("overwrite", overwrite))
+        export_generator(self.generator(), self.spec, output)
+
+    def _batches(self, request: Request) -> Iterator[tuple[Tensor, Tensor | None]]:
+        renderer = self._renderer
+        for span, labels in renderer.spans(request):
+            samples = span.cpu()
+            for start in range(0, len(samples), renderer.batch):
+                rows = slice(start, start + renderer.batch)
+                yield samples[rows], None if labels is None else labels[rows]
 
     def _network(self, name: str) -> nn.Module:
+        """A new copy, as trained."""
         if isinstance(getattr(self.spec, name), Absent):
             raise RunError(f"this run was trained with its own {name}; hand that in again: load(path, {name}=...)")
-        return self._networks.get_submodule(name)
+        with deterministic_mode(self.device):
+            network = _plain(self._networks.get_submodule(name))
+            copy_into(tensors_of(network), self.state, f"{name}.")
+        return network
 
     @cached_property
     def _networks(self) -> Networks:
-        with deterministic_mode(self.device):
-            networks = Networks(self.spec).eval()
-            copy_into(tensors_of(networks), self.state)
-        return networks
+        return Networks(self.spec).eval()
 
     @cached_property
-    def _sampler(self) -> nn.Module:
+    def _renderer(self) -> Renderer:
         with deterministic_mode(self.device), torch.no_grad():
-            generator = copy_of(self._network("generator")).to(self.device)
-            if self.config.ema:
-                copy_into(weights_of(generator), self.state, AVERAGE + GENERATOR)
-                self._calibrate(generator)
-        return generator
-
-    def _calibrate(self, generator: nn.Module) -> None:
-        """Measure running statistics for the averaged weights: the trained generator's do not fit them."""
-        momenta = {layer: layer.momentum for layer in generator.modules() if isinstance(layer, _NormBase)}
-        own = self.spec.generator
-        for layer, original in zip(
-            generator.train().modules(), (generator if own is None else own).modules(), strict=True
-        ):
-            layer.training = original.training
-        with seeded(_CALIBRATION_SEED, self.device):
-            for seen in range(_CALIBRATION_LATENTS // self._batch):
-                for norm in momenta:
-                    norm.momentum = 1 / (seen + 1)  # a plain mean over the batches
-                generator(self._latents(self._batch).to(self.device))
-        for norm, momentum in momenta.items():
-            norm.momentum = momentum
-        generator.eval()
-
-
-def _arc(start: Tensor, end: Tensor, count: int) -> Tensor:
-    """[count, latent_dim]. On a straight line the middle would be 30% shorter than any latent that training draws."""
-    angles = torch.linspace(0, torch.pi / 2, count, device="cpu")[:, None]
-    return angles.cos() * start + angles.sin() * end
+            if self.spec.generator is None:
+                return BuiltInRenderer(self.spec, self.state, self.device, self._backend)
+            return OwnRenderer(self.spec, self._network("generator"), self.state, self.device)
 
 
 def _plain(module: nn.Module) -> nn.Module:
+    """On the CPU and in torch's usual memory layout, whichever layout training chose."""
     copy = copy_of(module).cpu()
     for weight in copy.parameters():
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)

@@ -93,9 +93,7 @@ class Trainer:
         check_same_data(group, samples)
         with deterministic_mode(self.device), explaining_exhaustion(config):
             with group.together():
-                folder = (
-                    None if out is None else RunFolder(out, spec, samples.digest, self.device, self._plan, tensorboard)
-                )
+                folder = None if out is None else RunFolder(out, spec, samples, self.device, self._plan, tensorboard)
             state = starting_state(folder, spec, self._plan, group)
             dtype = spec.compute_dtype(self.device)
             self._backend: Backend = (

@@ -67,7 +67,7 @@ def test_a_saved_run_opens_with_the_same_samples_and_a_grid_of_them(tmp_path, ch
         assert torch.equal(run.sample(9, seed=1), trainer.sample(9, seed=1))
         assert_equal_states(run.discriminators()[2].state_dict(), trainer.discriminators()[2].state_dict())
     grid = np.atleast_3d(Image.open(tmp_path / "é run" / "samples.png"))
-    assert np.array_equal(grid[18:34, 36:52], trainer.sample(100, seed=0)[12].permute(1, 2, 0))
+    assert np.array_equal(grid[31 + 98 :: 6, 2 * 98 :: 6][:16, :16], trainer.sample(100, seed=0)[12].permute(1, 2, 0))
     assert fastgman.Config(**json.loads((tmp_path / "é run" / "config.json").read_text())) == trainer.config
 
 

@@ -11,9 +11,10 @@ from .. import flags
 def add_flags(command: ArgumentParser) -> None:
     command.add_argument("run", type=Path, metavar="RUN", help=flags.RUN)
     command.add_argument("--out", type=Path, metavar="FILE", help="a .pt2 or .onnx file (default: RUN/generator.pt2)")
+    command.add_argument("--overwrite", action="store_true", help="replace a file that this command did not write")
 
 
 def run(args: Namespace) -> None:
     out = args.out or flags.folder_of(args.run) / "generator.pt2"
-    fastgman.load(args.run, device="cpu").export(out)
+    fastgman.load(args.run, device="cpu").export(out, overwrite=args.overwrite)
     print(f"The generator is in {out}")

@@ -1,5 +1,6 @@
 """Draw samples from a run."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -12,21 +13,39 @@ from .. import flags
 
 def add_flags(command: ArgumentParser) -> None:
     command.add_argument("run", type=Path, metavar="RUN", help=flags.RUN)
-    forms = "a .png for a grid, a .npy for an array, or a folder for single pictures (default: a grid in RUN/samples)"
-    command.add_argument("--out", metavar="PATH", help=forms)
-    command.add_argument("--count", type=int, metavar="N", help="how many samples (default: 64) or walks (default: 8)")
+    command.add_argument(
+        "--out",
+        metavar="PATH",
+        help="a .png for a grid, a .gif for an animation of walks, a .npy for an array, or a folder for single "
+        "pictures (default: a grid in RUN/samples)",
+    )
+    command.add_argument(
+        "--count",
+        type=int,
+        metavar="N",
+        help="how many samples (default: 64, or in a grid 10 of each class) or walks (default: 8, or in a GIF 16)",
+    )
+    command.add_argument("--label", metavar="CLASS", help="one class, by name or number (default: as in the data)")
     command.add_argument("--interpolate", type=int, metavar="FRAMES", help="walk from each latent to the next")
+    command.add_argument("--overwrite", action="store_true", help="replace a file that this command did not write")
     flags.add_seed(command)
     flags.add_device(command)
 
 
 def run(args: Namespace) -> None:
+    (integer(1) | OFF).check("--count", args.count)
     frames = (integer(2) | OFF).check("--interpolate", args.interpolate)
-    from ...runs.sample_files import write_samples
-
     run = fastgman.load(args.run, device=args.device)
-    count = (8 if frames else 64) if args.count is None else args.count
-    batches, total = run.batches(count, args.seed, between=frames), count * (frames or 1)
-    name = f"step-{run.steps:07d}-seed-{args.seed}-count-{count}{f'-between-{frames}' if frames else ''}.png"
-    where = write_samples(batches, total, args.out or str(flags.folder_of(args.run) / GRIDS / name), frames)
-    print(f"{total:,} samples are in {where}")
+    label = args.label
+    if label and label not in run.classes and label.isdecimal():
+        label = int(label)
+    out = args.out or flags.folder_of(args.run) / GRIDS / _default_name(run.steps, args)
+    first, *others = run.save_samples(out, args.count, args.seed, label=label, between=frames, overwrite=args.overwrite)
+    print(f"The samples are in {f'{len(others) + 1:,} pictures, from {first} to {others[-1]}' if others else first}")
+
+
+def _default_name(steps: int, args: Namespace) -> str:
+    label = args.label and re.sub(r"\W+", "_", args.label)[:40]
+    options = {"seed": args.seed, "count": args.count, "between": args.interpolate, "label": label}
+    parts = [f"{name}-{value}" for name, value in options.items() if value is not None]
+    return f"step-{steps:07d}-{'-'.join(parts)}.png"
