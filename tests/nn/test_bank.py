@@ -81,12 +81,12 @@ def test_dropout_is_fresh_in_training_and_absent_in_evaluation():
     assert torch.equal(bank.eval()(images), bank(images))
 
 
-def test_two_backward_passes_share_one_sweep_and_skip_what_they_do_not_need():
+def test_two_backward_passes_share_their_work_and_skip_what_they_do_not_need():
     bank, images = small_bank(), batch(4, 1, 16, 16)
     first, second = bank(images), bank(2 * images)  # a later call must not disturb an earlier one
     spies = {
         name: mock.create_autospec(getattr(Stack, name), side_effect=getattr(Stack, name))
-        for name in ("sweep", "weight_gradients", "image_gradients")
+        for name in ("backward", "weight_gradients", "image_gradients")
     }
     with mock.patch.multiple(Stack, **spies):
         first.sum().backward(inputs=list(bank.parameters()), retain_graph=True)
