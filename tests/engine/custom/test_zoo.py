@@ -53,9 +53,7 @@ def test_the_whole_journey(name, tmp_path, evaluator):
     assert torch.equal(run.sample(5, seed=0), samples)
     assert torch.equal(resumed.sample(5, seed=0), samples)
     assert math.isfinite(evaluator.score(run)["classifier_distance"])
-    assert [member(IMAGES[:3] / 127.5 - 1).numel() for member in run.discriminators()] == [3] * len(
-        run.discriminators()
-    )
+    assert fastgman.gmam(run, resumed.snapshot(), IMAGES).score == 0
 
     run.export(tmp_path / "generator.pt2")
     assert_same_generator(torch.export.load(tmp_path / "generator.pt2").module, run)

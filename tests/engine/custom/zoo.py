@@ -183,8 +183,9 @@ def sharing_a_trunk():
 def compiled_parts():
     """A wrapped module, one that is compiled in place, and a function."""
     in_place = nn.Sequential(conv(), nn.SiLU())
-    in_place.compile()
-    return torch.compile(nn.Sequential(conv(), nn.SiLU())), in_place, Apply(torch.compile(minibatch_deviation))
+    in_place.compile(backend="aot_eager")
+    wrapped = torch.compile(nn.Sequential(conv(), nn.SiLU()), backend="aot_eager")
+    return wrapped, in_place, Apply(torch.compile(minibatch_deviation, backend="aot_eager"))
 
 
 class Checkpointed(nn.Module):
