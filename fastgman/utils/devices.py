@@ -4,43 +4,27 @@ import platform
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from operator import attrgetter
-from typing import Any
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import torch
 
 from ..errors import SettingError
+from .precision import exact_arithmetic
+from .torch_internals import cpu_has_bf16
 
 CPU = torch.device("cpu")
 
 
-class _Matmul:
-    precision = property(
-        lambda _: torch.get_float32_matmul_precision(), lambda _, to: torch.set_float32_matmul_precision(to)
-    )
-
-
-# fp32 means no TF32, and a rerun picks the same algorithms.
-# torch has two interfaces to TF32. The older ones come first, so that a module which reads them finds both agreeing.
-_EXACT: tuple[tuple[Any, str, Any], ...] = (
-    (torch.backends.cudnn, "deterministic", True),
-    (torch.backends.cudnn, "benchmark", False),
-    (torch.backends.cudnn, "allow_tf32", False),
-    (_Matmul(), "precision", "highest"),
-    *(
-        (attrgetter(name)(torch.backends), "fp32_precision", "ieee")
-        for name in ("cudnn.conv", "cudnn.rnn", "cuda.matmul", "mkldnn.matmul")
-    ),
-)
+def present_devices() -> list[str]:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
     """The given device, checked; by default CUDA when present."""
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
-    name = ("cuda" if gpus else "cpu") if device is None else str(device)
+    present = present_devices()
+    name = ("cuda" if "cuda" in present else "cpu") if device is None else str(device)
     if name not in present:
         raise SettingError(f"device must be one of {', '.join(map(repr, present))} on this machine; got {name!r}")
     return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else torch.device(name)
@@ -54,7 +38,7 @@ def has_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies bf16 itself. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return cpu_has_bf16()
 
 
 @contextmanager
@@ -88,14 +72,13 @@ def _uncompiled() -> Iterator[None]:
 
 
 @contextmanager
-def deterministic_mode(device: torch.device) -> Iterator[None]:
-    """Compute the same way whatever modes the caller has set, and put those back afterwards."""
+def deterministic_mode(device: torch.device, user_code: bool = True) -> Iterator[None]:
+    """Compute the same way whatever modes the caller has set, and put those back afterwards.
+
+    Where no code of the user's runs in the block, `user_code=False` lets cuDNN's flags keep their default state.
+    """
     with ExitStack() as stack:
-        for owner, name, value in _EXACT:
-            with suppress(RuntimeError):  # an older interface cannot be read once the caller has used the newer
-                if (before := getattr(owner, name)) != value:
-                    stack.callback(setattr, owner, name, before)
-                    setattr(owner, name, value)
+        exact_arithmetic(stack, device.type == "cuda", user_code)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))

@@ -11,6 +11,9 @@ __all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only", "without_dispatc
 
 fused_adam_ = torch._fused_adam_
 foreach_copy_ = torch._foreach_copy_
+# By backend and op. torch.backends.mkldnn.fp32_precision sets every backend's flag, so it cannot put back its own.
+fp32_precision = torch._C._get_fp32_precision_getter
+set_fp32_precision = torch._C._set_fp32_precision_setter
 
 
 def cpu_has_bf16() -> bool:

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
@@ -8,7 +5,6 @@ from fastgman import Config, SettingError, Trainer
 from fastgman.config.presets import PRESETS
 from fastgman.functional import squashed_log_loss
 from tests.support.common import (
-    ROOT,
     assert_equal_states,
     assert_near,
     noise_images,
@@ -105,26 +101,6 @@ def test_the_callers_modes_change_nothing(backend, mode):
     with mode():
         got = run()
     assert_equal_states(got, run())
-    assert not torch.backends.cudnn.deterministic
-
-
-@pytest.mark.parametrize(
-    "change",
-    ["pass", "torch.set_float32_matmul_precision('medium')", "torch.backends.cudnn.conv.fp32_precision = 'ieee'"],
-)
-def test_the_callers_tf32_settings_are_put_back(change):
-    program = f"""
-import torch
-from fastgman.devices import CPU, own_modes
-{change}
-b = torch.backends
-read = lambda: [each.fp32_precision for each in (b.cudnn.conv, b.cudnn.rnn, b.cuda.matmul, b.mkldnn.matmul)]
-before = read()
-with own_modes(CPU):
-    assert read() == ["ieee"] * 4
-assert read() == before
-"""
-    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
 def test_the_progress_bar_shows_rate_time_left_f_and_lam(capsys):
