@@ -4,32 +4,17 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
-from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import distributed as dist
 
 from ..errors import FastgmanError, RunError
 from ..utils.devices import choose_device
-from .ranks import ALONE, Ranks, exchanging
+from ..utils.torch_internals import abort_process_group
+from .ranks import ALONE, Ranks, exchanging, side_channel
 
 T = TypeVar("T")
-
-# Ranks wait here for an evaluation, or for the others' share of a sweep. A dead one is noticed at once.
-_PATIENCE = timedelta(days=7)
-
-
-@lru_cache(maxsize=1)
-def _side_channel(world: dist.ProcessGroup) -> Any:
-    """Always Gloo, which needs no device and, unlike NCCL, raises when a peer has gone."""
-    try:
-        return dist.new_group(backend="gloo", timeout=_PATIENCE)
-    except RuntimeError as error:
-        raise RunError(
-            f"the ranks cannot connect through Gloo; GLOO_SOCKET_IFNAME chooses its network ({error})"
-        ) from error
 
 
 class Group:
@@ -43,7 +28,7 @@ class Group:
             warnings.warn(f"torchrun has started several processes, and each will work alone; {mend}", stacklevel=3)
         self.ranks = Ranks(dist.get_rank(), dist.get_world_size()) if joins and exists else ALONE
         self.leads, self.alone = self.ranks.rank == 0, self.ranks.size == 1
-        self._channel = None if self.alone else _side_channel(dist.group.WORLD)
+        self._channel = None if self.alone else side_channel(dist.group.WORLD)
 
     def device(self, given: str | torch.device | None) -> torch.device:
         """By default each rank takes the GPU that torchrun has numbered it for."""
@@ -87,5 +72,5 @@ class Group:
                 while not all(self.all_gather(done.query())):
                     pass
             except RunError:  # NCCL's watchdog does not see captured calls, so they would wait for ever
-                dist.distributed_c10d._abort_process_group()
+                abort_process_group()
                 raise

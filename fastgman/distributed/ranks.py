@@ -2,12 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch import distributed as dist
 
 from ..errors import RunError
+
+# Ranks wait on the side channel for an evaluation, or for the others' share of a sweep. A dead one is noticed at once.
+_PATIENCE = timedelta(days=7)
+
+
+@lru_cache(maxsize=1)
+def side_channel(world: dist.ProcessGroup) -> Any:
+    """Always Gloo, which needs no device and, unlike NCCL, raises when a peer has gone."""
+    try:
+        return dist.new_group(backend="gloo", timeout=_PATIENCE)
+    except RuntimeError as error:
+        raise RunError(
+            f"the ranks cannot connect through Gloo; GLOO_SOCKET_IFNAME chooses its network ({error})"
+        ) from error
 
 
 @contextmanager
@@ -19,6 +35,13 @@ def exchanging() -> Iterator[None]:
         raise RunError(f"{lost}. The cause: {error}") from error
 
 
+def _sum_(tensor: Tensor) -> None:
+    """On a machine with an accelerator, the default group may have no backend for the CPU."""
+    group = side_channel(dist.group.WORLD) if tensor.is_cpu else None
+    with exchanging():
+        dist.all_reduce(tensor, group=group)
+
+
 class Ranks(NamedTuple):
     """This process's place in torch.distributed's default group."""
 
@@ -27,8 +50,7 @@ class Ranks(NamedTuple):
 
     def average_(self, tensor: Tensor) -> None:
         if self.size > 1:
-            with exchanging():
-                dist.all_reduce(tensor)
+            _sum_(tensor)
             tensor.div_(self.size)
 
     def joined(self, real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,8 +62,7 @@ class Ranks(NamedTuple):
             return real, fake
         logits = real.new_zeros(2, len(real), self.size, real.shape[1])
         logits[0, :, self.rank], logits[1, :, self.rank] = real, fake
-        with exchanging():
-            dist.all_reduce(logits)
+        _sum_(logits)
         return logits[0].flatten(1), logits[1].flatten(1)
 
     def share(self, derivatives: Tensor) -> Tensor:
