@@ -8,7 +8,8 @@ import torch
 
 from ..data.feeds import Resident
 from ..engine.dispatch.availability import why_no_kernels
-from ..engine.dispatch.plan import KERNEL, LOOPED_TWIN, TWIN, Plan
+from ..engine.dispatch.implementations import KERNEL, LOOPED_TWIN, TWIN
+from ..engine.dispatch.plan import Plan
 from ..engine.step import Engine
 from ..models.spec import RunSpec
 from ..models.state import initial_state

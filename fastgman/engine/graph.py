@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..utils.devices import seeded
+from ..utils.torch_internals import clear_cublas_workspaces
 
 Replay = Callable[[], None]
 
@@ -19,16 +20,20 @@ class CaptureError(RuntimeError):
 
 
 def can_capture(device: torch.device) -> bool:
+    """Whether the device has graphs."""
     return device.type == "cuda"
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether the caller's work is going into a graph."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def capture(step: Callable[[], None]) -> Replay:
     """Record a step as a CUDA graph. The warm-up really runs it, so the caller must put back what it changes."""
-    graph, stream, caller = (
-        torch.cuda.CUDAGraph(),
-        _side_stream(torch.cuda.current_device()),
-        torch.cuda.current_stream(),
-    )
+    graph = torch.cuda.CUDAGraph()
+    stream = _side_stream(torch.cuda.current_device())
+    caller = torch.cuda.current_stream()
     with ExitStack() as undo:
         stream.wait_stream(caller)
         undo.callback(caller.wait_stream, stream)
@@ -40,8 +45,8 @@ def capture(step: Callable[[], None]) -> Replay:
         try:
             _without_waiting(step)
             # cuBLAS then takes its workspace from this graph's pool. A shared one is freed when any graph is dropped.
-            torch._C._cuda_clearCublasWorkspaces()
-            undo.callback(torch._C._cuda_clearCublasWorkspaces)
+            clear_cublas_workspaces()
+            undo.callback(clear_cublas_workspaces)
             # thread_local lets other threads, such as a DataLoader's pinning thread, go on using CUDA.
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 step()
@@ -76,7 +81,7 @@ class Graphs:
     def __init__(
         self, device: torch.device, carried: list[Tensor], unsupported_reason: Callable[[], str | None]
     ) -> None:
-        """`carried` is every tensor that one step hands to the next. `obstacle` says why capturing would be wrong."""
+        """`carried` is every tensor that one step hands to the next. The callable says why a capture would be wrong."""
         self._device, self._carried, self._captures = device, carried, can_capture(device)
         self._captured: dict[tuple[bool, ...], tuple[Replay, list[Tensor | None]]] = {}
         if self._captures and (reason := unsupported_reason()):

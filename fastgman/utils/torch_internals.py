@@ -1,5 +1,8 @@
 """Every private torch API that fastgman uses, so that a new release of torch has one file to break."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import torch
 from torch import distributed
 from torch.autograd import forward_ad
@@ -36,3 +39,15 @@ def backward_keeps_graph() -> bool:
 def is_transformed() -> bool:
     """Whether the caller is under a torch.func transform or in forward mode."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    """The tensors in nested tuples, lists and dicts, depth first."""
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def tensors_written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """The arguments that an ATen operator changes in place, as its schema declares them."""
+    parameters = operator._schema.arguments
+    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | dict(kwargs)
+    return tensors_in([given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write])

@@ -1,28 +1,28 @@
 """Which implementation of each op a run uses. No kernel is trusted before it has agreed with its twin."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
-from functools import partial
-from inspect import signature
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ...errors import RunError, SettingError
 from ...ops import NoKernelError, Ops
-from ..graph import CaptureError
-from .availability import interprets, load_kernel, summary_of, why_no_kernels
+from ...utils.devices import deterministic_mode
+from ..graph import is_capturing
+from .availability import interprets, summary_of, why_no_kernels
+from .implementations import KERNEL, LOOPED_TWIN, TWIN, TWINS, Op, can_loop, implementation, is_kernel, other_tiles
 from .plan_cache import Finding, PlanCache
-from .trials import Op, Trial
+from .signatures import quick_key, signature_of
+from .trials import Trial
 
-OPS = tuple(field.name for field in fields(Ops))
-KERNEL, TWIN, LOOPED_TWIN = "kernel", "twin", "looped twin"
+OPS = tuple(TWINS)
 
 
-def plan_for(backend: str, device: torch.device) -> "Plan | None":
-    """None where the twins run unexamined."""
+def plan_for(backend: str, device: torch.device, progress: bool = False) -> "Plan | None":
+    """The plan of one run, or None where the twins run unexamined."""
     if backend in ("torch", "reference") or (backend == "auto" and device.type != "cuda"):
         return None
     if backend == "triton" and interprets():
@@ -30,105 +30,177 @@ def plan_for(backend: str, device: torch.device) -> "Plan | None":
     if unsupported_reason := why_no_kernels(device):
         if backend == "triton":
             raise SettingError(f"backend='triton' cannot run: {unsupported_reason}; use 'auto' or 'torch'")
-        warnings.warn(
-            f"training runs on torch's ops, which is slower: {unsupported_reason}", RuntimeWarning, stacklevel=3
-        )
-    return Plan(device, backend == "triton", unsupported_reason)
+        _warn(f"training runs on torch's ops, which is slower: {unsupported_reason}")
+    return Plan(device, backend == "triton", unsupported_reason, progress=progress)
+
+
+@cache
+def planned_ops(device: torch.device) -> Ops:
+    """For callers outside a run: the ops under one plan for the whole process, or the twins where no kernel runs."""
+    return Plan(device).ops if device.type == "cuda" and why_no_kernels(device) is None else Ops()
+
+
+@dataclass(frozen=True)
+class PlannedOps(Ops):
+    """Ops that each ask a plan what to run."""
+
+    plan: "Plan" = field(kw_only=True)
 
 
 class Plan:
-    """When an op first meets a layout of arguments, its implementations are tried, and the fastest right one runs."""
+    """When an op first meets a layout of arguments, its implementations are tried, and the fastest right one runs.
 
-    def __init__(self, device: torch.device, required: bool = False, unsupported_reason: str | None = None) -> None:
-        """With `required`, every kernel runs or raises. With an `obstacle`, none is tried."""
-        self.cache, self._required, self._unsupported_reason = PlanCache(device), required, unsupported_reason
-        self.findings: dict[str, Finding] = {}  # by call, in the order of a step
+    Args:
+        device: where the ops run.
+        required: every kernel runs, or raises.
+        unsupported_reason: why no kernel is to be tried.
+        progress: whether to show a bar while kernels compile.
+        tunes: search all of each kernel's tiles, and replace what the cache holds.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        required: bool = False,
+        unsupported_reason: str | None = None,
+        *,
+        progress: bool = False,
+        tunes: bool = False,
+    ) -> None:
+        self.device, self.progress = device, progress
+        self.cache = PlanCache(device)
+        self.findings: dict[str, Finding] = {}  # by signature, in the order of a step
+        self.of_all_ranks: Callable[[Any], list[Any]] = lambda value: [value]
+        self.ops = PlannedOps(**{name: partial(self._run, name) for name in OPS}, plan=self)
+        self._required, self._unsupported_reason, self._tunes = required, unsupported_reason, tunes
         self._may_loop = device.type == "cuda"  # on a CPU the twins decide that by size
         self._recorded: Mapping[str, str] = {}
-        self.of_all_ranks: Callable[[str], list[str]] = lambda choice: [choice]
-        self._faulty: set[str] = set()
-        self._chosen: dict[str, Op] = {}
-        self.ops = Ops(**{name: partial(self._run, name) for name in OPS})
+        self._reported: set[str] = set()
+        self._chosen: dict[Hashable, Op] = {}
 
     def record(self) -> dict[str, Any]:
-        """For a checkpoint."""
-        choices = {call: finding.choice for call, finding in self.findings.items()}
+        """The choices, for a checkpoint."""
+        choices = {signature: finding.choice for signature, finding in self.findings.items()}
         return {"setting": self.cache.setting, "choices": {**self._recorded, **choices}}
 
     def follow(self, record: Mapping[str, Any]) -> None:
         """Repeat a saved run's choices, whatever the timings say now, so that it resumes bit for bit."""
         if record.get("setting") == self.cache.setting:
             self._recorded = record["choices"]
+        elif record.get("choices"):
+            _warn(
+                "this run was saved on another GPU or with another version of fastgman, torch or Triton. "
+                "Its kernels are chosen afresh, so its rounding may differ from here on"
+            )
+
+    def choose(self, name: str, args: Sequence[Any]) -> Op:
+        """What runs an op on such arguments. The first call for each layout may compile kernels and try them."""
+        key = name, *map(quick_key, args)
+        if key not in self._chosen:
+            if is_capturing(self.device):  # a trial waits for the device, which would break the caller's capture
+                return TWINS[name]
+            signature = signature_of(name, args)
+            if signature not in self.findings:
+                with deterministic_mode(self.device):
+                    self.findings[signature] = self._decide(name, signature, args)
+            self._chosen[key] = implementation(name, self.findings[signature].choice)
+        return self._chosen[key]
 
     def _run(self, name: str, *args: Any) -> Any:
-        if (call := f"{name}({', '.join(map(_layout, args))})") not in self._chosen:
-            self.findings[call] = finding = self._decide(name, call, args)
-            self._chosen[call] = (
-                load_kernel(name) if finding.choice == KERNEL else self._twins(name, args)[finding.choice]
-            )
-        return self._chosen[call](*args)
+        return self.choose(name, args)(*args)
 
-    def _decide(self, name: str, call: str, args: Sequence[Any]) -> Finding:
-        key = f"{call} without kernels" if self._unsupported_reason else call
-        if (finding := self.cache.read().get(key)) is None:
+    def _cache_key(self, signature: str) -> str:
+        return f"{signature} without kernels" if self._unsupported_reason else signature
+
+    def _decide(self, name: str, signature: str, args: Sequence[Any]) -> Finding:
+        finding = None if self._tunes else self.cache.findings.get(self._cache_key(signature))
+        if finding is None:
             finding, lasts = self._try(name, args)
-            finding = self.cache.settle(key, finding) if lasts else finding
-        wanted = KERNEL if self._required else self._recorded.get(call, finding.choice)
-        if wanted != finding.choice and (wanted != KERNEL or finding.error is not None):
-            finding = finding._replace(choice=wanted, reason=None if wanted == KERNEL else "the checkpoint chose it")
+            if lasts:
+                finding = self.cache.settle(self._cache_key(signature), finding, overwrite=self._tunes)
+        if self._required and finding.error is not None:
+            kernels = filter(is_kernel, finding.microseconds)
+            finding = finding._replace(choice=min(kernels, key=finding.microseconds.__getitem__, default=KERNEL))
+            finding = finding._replace(reason=None)
+        if (recorded := self._recorded.get(signature, finding.choice)) != finding.choice:
+            finding = self._as_recorded(name, args, finding, recorded)
         # Ranks share their gradients, so only Adam's rounding could make their weights differ.
         if name == "adam" and len(set(self.of_all_ranks(finding.choice))) > 1:
             finding = finding._replace(choice=TWIN, reason="another rank runs the twin")
         return finding
 
+    def _as_recorded(self, name: str, args: Sequence[Any], finding: Finding, recorded: str) -> Finding:
+        """A checkpoint's choice stands, unless it is a kernel that is not right here."""
+        if not is_kernel(recorded):
+            return finding if self._required else finding._replace(choice=recorded, reason="the checkpoint chose it")
+        if finding.error is None:
+            return finding
+        if recorded != KERNEL and recorded not in finding.microseconds:  # it was tuned under another cache
+            try:
+                Trial(TWINS[name], args).error_of(implementation(name, recorded))
+            except Exception as fault:  # compilers and drivers raise errors of many types
+                self._report(name, f"the checkpoint's tile for the kernel {name} cannot be used: {summary_of(fault)}")
+                return finding
+        return finding._replace(choice=recorded, reason=None)
+
     def _try(self, name: str, args: Sequence[Any]) -> tuple[Finding, bool]:
         """Also says whether the finding may be cached. A fault is met, and named, again in each run."""
-        candidates, error, reason = self._twins(name, args), None, self._unsupported_reason
+        error, reason = None, self._unsupported_reason
+        choices = [TWIN, LOOPED_TWIN] if self._may_loop and can_loop(name, args) else [TWIN]
         try:
-            trial = Trial(candidates[TWIN], args)
+            trial = Trial(TWINS[name], args)
             if not reason:
-                error = trial.error_of(kernel := load_kernel(name))
-                candidates[KERNEL] = kernel
+                error = trial.error_of(implementation(name, KERNEL))
+                choices += [KERNEL, *other_tiles(name, args, self._tunes)]
         except NoKernelError as limit:
             reason = f"the kernel does not cover this: {limit}"
         except torch.OutOfMemoryError:  # a trial holds several copies of its arguments
             if self._required:
                 raise
-            return Finding(TWIN, {}, None, self._report(name, "there is too little memory to check it")), False
+            return self._without_kernel(name, "there is too little memory to check it"), False
         except Exception as fault:  # compilers and drivers raise errors of many types
-            return Finding(TWIN, {}, None, self._report(name, summary_of(fault))), False
-        untimed = Finding(TWIN if reason else KERNEL, {}, error, reason), False
+            return self._without_kernel(name, summary_of(fault)), False
         if self._required and interprets():
-            return untimed
-        try:
-            times = {each: round(trial.microseconds_of(op), 2) for each, op in candidates.items()}
-        except (CaptureError, torch.OutOfMemoryError):
-            return untimed
-        choice = min(times, key=times.__getitem__)
-        return Finding(choice, times, error, reason or (None if choice == KERNEL else "the kernel is slower")), True
+            return Finding(TWIN if reason else KERNEL, {}, error, reason), False
 
-    def _report(self, name: str, fault: str) -> str:
+        times, rejected = _timings(trial, name, choices)
+        choice = min(times, key=times.__getitem__, default=TWIN)
+        untimed = [each for each in (KERNEL, TWIN) if each in rejected]
+        if untimed and not reason:
+            choice = KERNEL if self._required else choice
+            reason = f"the {untimed[0]} of {name} cannot be timed: {rejected[untimed[0]]}"
+            self._report(name, f"{reason}. The {choice} runs, and may not be the faster")
+        elif not reason and not is_kernel(choice):
+            reason = "the kernel is slower"
+        return Finding(choice, times, error, reason, rejected), not untimed
+
+    def _without_kernel(self, name: str, fault: str) -> Finding:
         problem = f"the Triton kernel {name} cannot be used: {fault}"
         if self._required:
             raise RunError(problem)
-        if name not in self._faulty:
-            self._faulty.add(name)
-            warnings.warn(f"{problem}. Its torch twin runs instead.", RuntimeWarning, stacklevel=2)
-        return problem
+        self._report(name, f"{problem}. Its torch twin runs instead.")
+        return Finding(TWIN, {}, reason=problem)
 
-    def _twins(self, name: str, args: Sequence[Any]) -> dict[str, Op]:
-        twin = getattr(Ops(), name)
-        loops = self._may_loop and "looped" in signature(twin).parameters and len(args[0]) > 1
-        return {TWIN: twin} | ({LOOPED_TWIN: partial(twin, looped=True)} if loops else {})
+    def _report(self, name: str, problem: str) -> None:
+        """Once for each op, whatever its layouts."""
+        if name not in self._reported:
+            self._reported.add(name)
+            _warn(problem)
 
 
-def _layout(arg: Any) -> str:
-    """All of an argument that can change which code runs. Seeds and rates do not."""
-    if isinstance(arg, Tensor):
-        strides = "" if arg.is_contiguous() else "/" + ",".join(map(str, arg.stride()))
-        return f"{str(arg.dtype).removeprefix('torch.')}[{','.join(map(str, arg.shape))}{strides}]"
-    if isinstance(arg, tuple):
-        return f"({', '.join(map(_layout, arg))})"
-    if isinstance(arg, int | float):
-        return str(arg) if isinstance(arg, int) and 0 <= arg < 2**31 else "·" if arg else "0"
-    return str(arg)
+def _timings(trial: Trial, name: str, choices: list[str]) -> tuple[dict[str, float], dict[str, str]]:
+    """Each choice's microseconds, or why it has none. A kernel on another tile must first agree with the twin."""
+    times, rejected = {}, {}
+    for choice in choices:
+        try:
+            op = implementation(name, choice)
+            if is_kernel(choice) and choice != KERNEL:
+                trial.error_of(op)
+            times[choice] = round(trial.microseconds_of(op), 2)
+        except Exception as fault:  # a failed capture, too little memory, or a tile that is wrong or does not build
+            rejected[choice] = summary_of(fault)
+    return times, rejected
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -1,24 +1,21 @@
 """Trying implementations of an op on scratch buffers: are they right, do they repeat, and how fast are they?"""
 
 from collections.abc import Callable, Sequence
-from inspect import signature
 from statistics import median
 from time import perf_counter
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree_map_only
 
 from ...method.formulas import widen
+from ...ops.access import Access, accesses
+from ...utils.torch_internals import tensors_in, tree_map_only
 from ..graph import can_capture, capture
-
-Op = Callable[..., Any]
+from .implementations import Op
 
 # Of an output's largest change. One rounding to bf16 is up to 0.004, and a kernel rounds twice at most.
 _TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 1e-2
-_READ_ONLY = "data"  # the name of the argument that holds the training set, which is too large to copy
-_NOT_NEGATIVE = (".square", ".scale")  # Adam's second moment, and dropout's scale
 _ALIGNMENT = 16  # elements. Triton compiles another kernel for an address that is less aligned
 _ROUNDS, _CALLS_IN_A_GRAPH = 5, 5
 
@@ -26,30 +23,26 @@ _ROUNDS, _CALLS_IN_A_GRAPH = 5, 5
 class Trial:
     """Random arguments with the layout of real ones, and what the twin does to them in float32.
 
-    The real ones would not do: at a first step biases and moments are 0, which hides faults.
+    The real floats would not do: at a first step biases and moments are 0, which hides faults. Integers, such as
+    labels, counters and masks, keep their real values.
     """
 
     def __init__(self, twin: Op, args: Sequence[Any]) -> None:
-        self._device = next(leaf.device for leaf in tree_leaves(args) if isinstance(leaf, Tensor))
+        declared = list(accesses(twin, args))
+        self._device = declared[0][0].device
         self._source = torch.Generator(self._device).manual_seed(0)
-        self._args = {
-            name: arg if name == _READ_ONLY else tree_map_only(Tensor, self._random, arg)
-            for name, arg in signature(twin).bind(*args).arguments.items()
-        }
-        for path, leaf in tree_leaves_with_path(self._args):
-            if leaf is not None and keystr(path).endswith(_NOT_NEGATIVE):
-                leaf.abs_()
-        if (weight := self._args.get("weight")) is not None:  # so that a long sum does not drown the bias
-            weight.mul_(weight.shape[-3:].numel() ** -0.5)
-        self._before = _tensors(self._args)
-        rounds = any(tensor.is_floating_point() and tensor.element_size() < 4 for tensor in self._before)
+        self._template = tuple(args)
+        self._is_copied = [Access.TOO_LARGE_TO_COPY not in access for _, access in declared]
+        self._before = [self._made_up(tensor, access) for tensor, access in declared]
+        self._before_copied = self._copied(self._before)
+        rounds = any(tensor.is_floating_point() and tensor.element_size() < 4 for tensor in self._before_copied)
         self._tolerance = _ROUNDED_TOLERANCE if rounds else _TOLERANCE
         self._wanted = self._effects(twin, lambda t: _copy(widen(t) if t.is_floating_point() else t))
 
     def error_of(self, op: Op, twice: bool = True) -> float:
         """The largest error in any output, as a share of that output's largest change. Raises if it is wrong."""
         got = self._effects(op, _copy)
-        befores = [*self._before, *[None] * (len(got) - len(self._before))]
+        befores = [*self._before_copied, *[None] * (len(got) - len(self._before_copied))]
         error = max(self._error(*each) for each in zip(got, self._wanted, befores, strict=True))
         if twice and not all(map(torch.equal, got, self._effects(op, _copy))):
             raise ArithmeticError("two runs of it differ")
@@ -57,30 +50,42 @@ class Trial:
 
     def microseconds_of(self, op: Op) -> float:
         """On a GPU inside a graph, as in a step, so that launches cost what they will."""
-        args, calls = self._copies(_copy).values(), _CALLS_IN_A_GRAPH if can_capture(self._device) else 1
+        args = self._arguments(_copy)
+        calls = _CALLS_IN_A_GRAPH if can_capture(self._device) else 1
 
         def run() -> None:
             for _ in range(calls):
                 op(*args)
 
         timed = capture(run) if can_capture(self._device) else run
-        return 1e6 * median(_seconds(timed, self._device) for _ in range(_ROUNDS)) / calls
+        return 1e6 * median(seconds_of(timed, self._device) for _ in range(_ROUNDS)) / calls
 
-    def _random(self, tensor: Tensor) -> Tensor:
+    def _made_up(self, tensor: Tensor, access: Access) -> Tensor:
+        if Access.TOO_LARGE_TO_COPY in access:
+            return tensor
         copy = _copy(tensor)
         if copy.is_floating_point():
-            _stored(copy).normal_(generator=self._source)
+            stored = _stored(copy).normal_(generator=self._source)
+            if Access.NOT_NEGATIVE in access:
+                stored.abs_()
+            if Access.FILTERS in access:  # so that a long sum does not drown the bias
+                stored.mul_(copy.shape[-3:].numel() ** -0.5)
         return copy
 
-    def _copies(self, copy: Callable[[Tensor], Tensor]) -> dict[str, Any]:
-        return {
-            name: arg if name == _READ_ONLY else tree_map_only(Tensor, copy, arg) for name, arg in self._args.items()
-        }
+    def _arguments(self, copy: Callable[[Tensor], Tensor]) -> tuple[Any, ...]:
+        """The op's arguments, with a fresh copy of each made-up tensor in the real one's place."""
+        pairs = zip(self._before, self._is_copied, strict=True)
+        tensors = (copy(tensor) if is_copied else tensor for tensor, is_copied in pairs)
+        return tree_map_only(Tensor, lambda _: next(tensors), self._template)
+
+    def _copied(self, tensors: list[Tensor]) -> list[Tensor]:
+        return [tensor for tensor, is_copied in zip(tensors, self._is_copied, strict=True) if is_copied]
 
     def _effects(self, op: Op, copy: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        args = self._copies(copy)
-        result = op(*args.values())
-        return _tensors(args) + ([] if result is None else [result])
+        """Its results, and all its arguments afterwards: those that it only reads must be as they were."""
+        args = self._arguments(copy)
+        result = op(*args)
+        return self._copied(tensors_in(args)) + tensors_in(result)
 
     def _error(self, got: Tensor, wanted: Tensor, before: Tensor | None) -> float:
         if not wanted.is_floating_point():
@@ -94,11 +99,6 @@ class Trial:
         if not error <= allowed:
             raise ArithmeticError(f"it differs from its twin by {error:.3g}, where {allowed:.3g} is allowed")
         return error / (size if got.element_size() < 4 else change) if change else 0.0
-
-
-def _tensors(args: dict[str, Any]) -> list[Tensor]:
-    leaves = tree_leaves([arg for name, arg in args.items() if name != _READ_ONLY])
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
 def _largest(tensor: Tensor) -> float:
@@ -119,7 +119,8 @@ def _stored(tensor: Tensor) -> Tensor:
     return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
-def _seconds(run: Callable[[], None], device: torch.device) -> float:
+def seconds_of(run: Callable[[], None], device: torch.device) -> float:
+    """How long the device takes for one call."""
     if device.type != "cuda":
         started = perf_counter()
         run()

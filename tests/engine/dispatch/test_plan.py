@@ -1,18 +1,22 @@
 """The plan: trying each kernel, choosing, remembering, and falling back. Stand-ins play the kernels and the clock."""
 
+import errno
 import json
 import shutil
 import warnings
-from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 
+import fastgman
 from fastgman import RunError, SettingError
 from fastgman.cli import main
-from fastgman.engine.dispatch import availability, plan, trials
+from fastgman.engine.dispatch import availability, plan, plan_cache, trials
+from fastgman.engine.graph import CaptureError
 from fastgman.ops import NoKernelError, Ops
+from fastgman.ops.access import Dataset, Output
 from fastgman.ops.activations import Activation
 from fastgman.runs.checkpoint import read_checkpoint
 from tests.support.common import DEVICE, assert_equal_states, small_trainer, state_of
@@ -20,37 +24,12 @@ from tests.support.common import DEVICE, assert_equal_states, small_trainer, sta
 TWINS, GPU = Ops(), torch.device("cuda", 0)
 
 
-class Kernels:
-    """Each is its twin unless it is `replaced`, and is the faster unless it is `slow`."""
-
-    def __init__(self):
-        self.replaced, self.slow, self.trials = {}, set(), 0
-
-    def load(self, name):
-        kernel = partial(self.replaced.get(name, getattr(TWINS, name)))
-        kernel.name = name
-        return kernel
-
-    def time(self, op):
-        self.trials += 1
-        return 2.0 if not hasattr(op, "name") else 3.0 if op.name in self.slow else 1.0
-
-
-@pytest.fixture
-def kernels(monkeypatch, tmp_path):
-    kernels = Kernels()
-    monkeypatch.setenv("FASTGMAN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(plan, "load_kernel", kernels.load)
-    monkeypatch.setattr(trials.Trial, "microseconds_of", lambda trial, op: kernels.time(op))
-    monkeypatch.setattr(
-        "fastgman.training.trainer.plan_for",
-        lambda backend, device: None if backend == "torch" else plan.Plan(device, backend == "triton"),
-    )
-    return kernels
-
-
 def on_twins(trainer):
-    return {call.partition("(")[0] for call, found in trainer._plan.findings.items() if found.choice != "kernel"}
+    return {call.partition("(")[0] for call, found in trainer._plan.findings.items() if "twin" in found.choice}
+
+
+def choices_of(trainer, name):
+    return {found.choice for call, found in trainer._plan.findings.items() if call.startswith(f"{name}(")}
 
 
 def idle(*args):
@@ -78,7 +57,7 @@ def racing(*args):
 
 def stuck_counter(*args):
     TWINS.adam(*args)
-    args[6].sub_(1)
+    args[-1].sub_(1)
 
 
 @pytest.fixture(
@@ -105,6 +84,19 @@ def test_a_trial_in_bf16_tells_a_missing_bias_from_rounding_in_a_wide_layer():
     assert 0 < trial.error_of(TWINS.conv) < 0.01
     with pytest.raises(ArithmeticError, match="differs"):
         trial.error_of(without_bias)
+
+
+def test_a_trial_makes_up_floats_keeps_integers_and_leaves_the_real_arguments_alone():
+    seen = []
+
+    def twin(renamed: Dataset, labels: torch.Tensor, out: Output):
+        seen.append((renamed, labels.clone(), out.clone()))
+        out.copy_(renamed[labels])
+
+    data, labels, out = torch.arange(5.0), torch.tensor([4, 0, 2]), torch.zeros(3)
+    assert trials.Trial(twin, (data, labels, out)).error_of(twin) == 0
+    assert all(each[0] is data and each[1].equal(labels) and each[2].all() for each in seen)
+    assert not out.any()
 
 
 def test_ranks_agree_on_adam(kernels):
@@ -144,6 +136,95 @@ def test_the_faster_runs_and_a_second_run_needs_no_trial(kernels):
     assert on_twins(small_trainer(batch_size=2, width=32).fit(1)) == {"pack_inputs"}
 
 
+@pytest.mark.parametrize(("untimed", "runs"), [("kernel", "twin"), ("twin", "kernel")])
+def test_a_failed_timing_is_named_in_each_run(kernels, untimed, runs):
+    def time(op, timed=kernels.time):
+        is_kernel = getattr(op, "args", None) == ("adam",)
+        if is_kernel if untimed == "kernel" else op is TWINS.adam:
+            raise CaptureError("its capture failed")
+        return timed(op)
+
+    kernels.time = time
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match=f"the {untimed} of adam cannot be timed.*The {runs} runs") as caught:
+            assert choices_of(small_trainer().fit(1), "adam") == {runs}
+        assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_variant_runs_only_if_it_is_right_and_faster(kernels):
+    kernels.variants, kernels.candidates = [[0.1, 9], [0.5, 0], [1.5, 0]], [[0.2, 0]]
+    trainer = small_trainer().fit(1)
+    assert choices_of(trainer, "conv") == {"kernel [0.5, 0]"}
+    rejected = [found.rejected for found in trainer._plan.findings.values() if found.rejected]
+    assert all("differs from its twin" in each["kernel [0.1, 9]"] for each in rejected)
+    kernels.tiles_run.clear()
+    trainer.step()
+    assert kernels.tiles_run == [[0.5, 0]] * len(rejected)
+
+
+def following(record):
+    trainer = small_trainer()
+    trainer._plan.follow(record)
+    return trainer.fit(1)
+
+
+def test_a_resumed_run_checks_and_keeps_a_tile_that_its_cache_lacks(kernels, tmp_path):
+    kernels.variants = [[0.5, 0]]
+    record = json.dumps(small_trainer().fit(1)._plan.record())
+    shutil.rmtree(tmp_path / "cache")
+    kernels.variants = []
+    assert choices_of(following(json.loads(record)), "conv") == {"kernel [0.5, 0]"}
+    with pytest.warns(RuntimeWarning, match="the checkpoint's tile for the kernel conv cannot be used"):
+        assert choices_of(following(json.loads(record.replace("[0.5, 0]", "[0.5, 9]"))), "conv") == {"kernel"}
+
+
+def test_a_plan_from_another_setting_is_dropped_with_one_message(kernels):
+    old = {"setting": "0123456789abcdef", "choices": {"read_out(float32[3,4,4,16])": "kernel"}}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        new = following(old)._plan.record()
+        following(new)
+    assert ["chosen afresh" in str(warning.message) for warning in caught] == [True]
+    assert not old["choices"].keys() & new["choices"].keys()
+
+
+def test_an_edit_to_any_source_file_changes_the_setting(tmp_path, monkeypatch):
+    package = tmp_path / "fastgman"
+    shutil.copytree(Path(fastgman.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__", "*.npz"))
+    (package / "kernels").rename(tmp_path / "kernels")
+    (package / "kernels").symlink_to(tmp_path / "kernels")
+    monkeypatch.setattr(plan_cache, "_package_file", package / "__init__.py")
+    monkeypatch.setattr(plan_cache, "_digest_of_sources", plan_cache._digest_of_sources.__wrapped__)
+    settings = [plan_cache.setting_of(DEVICE)]
+    for name in ("method/objectives.py", "kernels/conv.py", "ops/cpu/chunks.py", "models/moved_here.py"):
+        with (package / name).open("a") as source:
+            source.write("EDITED = True")
+        settings.append(plan_cache.setting_of(DEVICE))
+    assert len(set(settings)) == len(settings)
+    assert plan_cache.setting_of(DEVICE) == settings[-1]
+
+
+def test_a_disk_without_flock_keeps_a_plan_which_a_later_run_reads_once(kernels):
+    with mock.patch("fcntl.flock", side_effect=OSError(errno.ENOLCK, "no locks available")):
+        small_trainer().fit(1)
+    kernels.trials = 0
+    with mock.patch.object(plan_cache.json, "loads", wraps=json.loads) as loads:
+        small_trainer().fit(2)
+    assert (kernels.trials, loads.call_count) == (0, 1)
+
+
+def test_inside_a_callers_capture_a_new_call_runs_its_twin_untried(kernels):
+    ours, args = plan.Plan(DEVICE), (1, torch.zeros((), dtype=torch.int64, device=DEVICE), (3,))
+    with mock.patch.object(plan, "is_capturing", return_value=True):
+        assert ours.choose("uniform", args) is TWINS.uniform
+    assert kernels.trials == 0
+    with torch.inference_mode():
+        kernel = ours.choose("uniform", args)
+    with mock.patch.object(plan, "is_capturing", return_value=True):
+        assert ours.choose("uniform", args) is kernel is not TWINS.uniform
+
+
 def test_the_looped_twin_competes(kernels):
     kernels.time = lambda op: 0.5 if getattr(op, "keywords", None) else 1.0
     trainer = small_trainer(precision="fp32")
@@ -175,11 +256,11 @@ def test_a_resumed_run_follows_the_plan_in_its_checkpoint(kernels, tmp_path):
 
 
 def test_a_recorded_kernel_that_has_gone_wrong_is_not_followed(kernels, tmp_path):
-    small_trainer(tmp_path / "run").fit(1)
+    record = small_trainer().fit(1)._plan.record()
     shutil.rmtree(tmp_path / "cache")
     kernels.replaced["adam"] = idle
     with pytest.warns(RuntimeWarning, match="kernel adam"):
-        assert on_twins(small_trainer(tmp_path / "run").fit(2)) == {"adam"}
+        assert on_twins(following(record)) == {"adam"}
 
 
 @pytest.mark.parametrize(
@@ -193,11 +274,11 @@ def test_without_kernels_a_card_trains_after_one_message(capability, has_triton,
         mock.patch.multiple(availability, find_spec=lambda _: has_triton or None, load_kernel=unbuilt),
     ):
         unsupported_reason = availability.why_no_kernels.__wrapped__(GPU)
-    monkeypatch.setattr(plan, "obstacle_to_kernels", lambda _: unsupported_reason)
+    monkeypatch.setattr(plan, "why_no_kernels", lambda _: unsupported_reason)
     monkeypatch.setattr(plan, "interprets", lambda: False)
-    monkeypatch.setattr(plan, "load_kernel", unbuilt)
-    monkeypatch.setattr(plan, "Plan", lambda _, *args, real=plan.Plan: real(DEVICE, *args))
-    monkeypatch.setattr("fastgman.training.trainer.plan_for", lambda backend, _: plan.plan_for(backend, GPU))
+    monkeypatch.setattr(availability, "load_kernel", unbuilt)
+    monkeypatch.setattr(plan, "Plan", lambda _, *args, real=plan.Plan, **options: real(DEVICE, *args, **options))
+    monkeypatch.setattr("fastgman.training.trainer.plan_for", lambda backend, *_: plan.plan_for(backend, GPU))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert small_trainer().fit(2).steps == 2
