@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from io import BytesIO, StringIO
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -52,10 +51,13 @@ def export_generator(generator: nn.Module, spec: RunSpec, output: Output) -> Non
 def _traced(generator: nn.Module, spec: RunSpec) -> ExportedProgram:
     """The usual tracer turns `len(z)` into a constant. The strict one does not, but follows less of Python."""
     example, failures = _example(spec, _TRACED_BATCH), []
+    any_batch, axes = torch.export.ShapesCollection(), {0: torch.export.Dim("batch")}
+    for tensor in example:
+        any_batch[tensor] = axes
     for strict in (False, True):
         try:
             # A tracer may leave its own tensors on the module, so each gets a copy.
-            program = torch.export.export(copy_of(generator), example, dynamic_shapes=_any_batch(spec), strict=strict)
+            program = torch.export.export(copy_of(generator), example, dynamic_shapes=any_batch, strict=strict)
             for batch in _CHECKED_BATCHES:
                 _check(program.module(), generator, spec, batch)
             return program
@@ -90,7 +92,7 @@ def _as_onnx(program: ExportedProgram, spec: RunSpec) -> bytes:
             example,
             input_names=["latents", "labels"][: len(example)],
             output_names=["samples"],
-            dynamic_shapes=_any_batch(spec),
+            dynamic_shapes=({0: "batch"},) * len(example),  # it only names the axis
             dynamo=True,
             verbose=False,
         )
@@ -103,10 +105,6 @@ def _as_onnx(program: ExportedProgram, spec: RunSpec) -> bytes:
 
 def _example(spec: RunSpec, batch: int) -> tuple[Tensor, ...]:
     return Request(spec, batch, seed=0).take(batch).arguments
-
-
-def _any_batch(spec: RunSpec) -> tuple[dict[int, Any], ...]:
-    return ({0: torch.export.Dim("batch")},) * (2 if getattr(spec, "classes", ()) else 1)
 
 
 def _first_line(error: BaseException) -> str:

@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from ..engine.custom.anchors import restoring
 from ..engine.dispatch.plan import plan_for
 from ..engine.sampler import Sampler, largest_map, measure_statistics
+from ..models.networks import copy_of
 from ..models.spec import RunSpec
 from ..models.state import AVERAGE, GENERATOR, State, copy_into, tensors_of, weights_of
 from ..ops import Ops
@@ -122,7 +123,7 @@ class OwnRenderer(Renderer):
     def __init__(self, spec: RunSpec, trained: nn.Module, state: State, device: torch.device) -> None:
         super().__init__(spec, device)
         self.batch = self._module_batch
-        self._module = trained.to(device)
+        self._module = copy_of(trained, device)
         if spec.config.ema:
             copy_into(weights_of(self._module), state, AVERAGE + GENERATOR)
             self._calibrate()

@@ -16,11 +16,11 @@ from ..data.pictures import from_pixels
 from ..data.samples import is_image_shape
 from ..errors import RunError, SettingError
 from ..models.spec import RunSpec
-from ..utils.files import Output, is_own_output, writing
+from ..utils.files import Output, is_own_output, record_folder, visible_names, writing
 from .inputs import Request
 from .pictures import captioned, class_captions, gif_bytes, grid, png_bytes, scale_for, square_columns
 
-_KIND = "file of samples"
+_KIND, _FOLDER_KIND = "file of samples", "folder of samples"
 _PIXELS_IN_A_GRID, _PIXELS_IN_A_GIF = 2**24, 2**28
 # What is written unless the caller says otherwise.
 _SAMPLES, _SAMPLES_OF_A_CLASS, _WALKS, _ANIMATED_WALKS, _FRAMES = 64, 10, 8, 16, 24
@@ -123,16 +123,16 @@ class SampleFiles:
         output.write(gif_bytes([grid(frame, columns, scale) for frame in frames]))
 
     def _write_folder(self, count: int, images: Iterator[Tensor]) -> None:
-        """Other files would pass for samples, so even `overwrite` admits only those that are about to be replaced."""
+        """Other files would pass for samples. `overwrite` admits earlier samples, and names that are written again."""
         path, digits = self._path, len(str(count - 1))
 
-        def is_replaced(name: str) -> bool:
+        def is_written_again(name: str) -> bool:
             return bool(re.fullmatch(rf"[0-9]{{{digits}}}\.png", name)) and int(name[:digits]) < count
 
         with writing(path):
             path.mkdir(parents=True, exist_ok=True)
-            present = [name for name in os.listdir(path) if not name.startswith(".")]
-            if not all(map(is_replaced, present)):
+            present = visible_names(path)
+            if not (all(map(is_written_again, present)) or is_own_output(path.resolve(), _FOLDER_KIND)):
                 raise RunError(f"{path} is not empty, and old files would mix with the new ones; choose a new folder")
             if present and not self._overwrite:
                 raise RunError(
@@ -143,3 +143,4 @@ class SampleFiles:
             for index, image in enumerate(images):
                 with (path / f"{index:0{digits}d}.png").open("xb") as file:
                     from_pixels(image.numpy()).save(file, "PNG")
+            record_folder(path.resolve(), _FOLDER_KIND)

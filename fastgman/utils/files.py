@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from hashlib import file_digest
+from hashlib import file_digest, sha256
 from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
@@ -79,10 +79,7 @@ class Output:
             yield file
             self._check()  # the user may have saved a file there in the meantime
             file.seek(0)
-            line = _label(self.path, self.kind) + _digest(file)
-            # Without its line, the output is only refused the next time.
-            with suppress(OSError), self.path.with_name(RECORD).open("ab") as record:
-                record.write(line + b"\n")
+            _record(self.path, self.kind, _digest_of_file(file))
 
     def write(self, contents: bytes) -> None:
         """Write the whole file at once."""
@@ -104,20 +101,43 @@ class Output:
                 )
 
 
+def record_folder(path: Path, kind: str) -> None:
+    """Record a whole folder of files as one output. Its line goes beside it, so that it holds only those files."""
+    _record(path, kind, _digest(path))
+
+
 def is_own_output(path: Path, kind: str) -> bool:
-    """Whether an `Output` of this kind wrote the file, and nobody has changed it since."""
+    """Whether fastgman wrote the file or folder as an output of this kind, and nobody has changed it since."""
     label = _label(path, kind)
     with suppress(OSError):
-        lines = [line for line in path.with_name(RECORD).read_bytes().splitlines() if line.startswith(label)]
+        lines = [line for line in (path.parent / RECORD).read_bytes().splitlines() if line.startswith(label)]
         if lines and not path.is_symlink():  # a file with no line, which may be a large data set, is never read
-            with path.open("rb") as file:
-                return label + _digest(file) in lines
+            return label + _digest(path) in lines
     return False
+
+
+def visible_names(folder: Path) -> list[str]:
+    """What a folder holds, less hidden files such as those that file managers leave."""
+    return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+
+
+def _record(path: Path, kind: str, digest: bytes) -> None:
+    # Without its line, an output is only refused the next time.
+    with suppress(OSError), (path.parent / RECORD).open("ab") as record:
+        record.write(_label(path, kind) + digest + b"\n")
 
 
 def _label(path: Path, kind: str) -> bytes:
     return "".join(f"{quote(os.fsencode(word))} " for word in (path.name, kind)).encode()
 
 
-def _digest(file: BinaryIO) -> bytes:
+def _digest(path: Path) -> bytes:
+    if path.is_dir():
+        entries = (os.fsencode(name) + _digest(path / name) for name in visible_names(path))
+        return sha256(b"/".join(entries)).hexdigest().encode()
+    with path.open("rb") as file:
+        return _digest_of_file(file)
+
+
+def _digest_of_file(file: BinaryIO) -> bytes:
     return file_digest(file, "sha256").hexdigest().encode()  # type: ignore[arg-type]

@@ -53,8 +53,13 @@ class Reshaping(nn.Linear):
         return super().forward(z).tanh().view(len(z), 1, 16, 16)
 
 
-def test_a_generator_that_calls_len_exports_for_any_batch_size():
-    run, z = own_run(Reshaping(8, 256)), latents_of(7, 0)
+class Wrapping(Reshaping):
+    def forward(self, *inputs):
+        return super().forward(*inputs)
+
+
+def test_a_generator_with_star_arguments_that_calls_len_exports_for_any_batch_size():
+    run, z = own_run(Wrapping(8, 256)), latents_of(7, 0)
     run.export("g.onnx")
     images = torch.cat([onnx_images("g.onnx", latents=part) for part in z.split(6)])
     assert_same_pixels(run.sample(latents=z), images)

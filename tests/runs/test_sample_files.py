@@ -98,9 +98,11 @@ def test_a_users_file_is_refused_before_any_sampling(saved, capsys, monkeypatch,
 def test_pictures_never_mix_with_other_files_in_a_folder():
     run = random_run()
     run.save_samples("fakes", 5)
+    run.save_samples("fakes", 3, overwrite=True)
+    Path("fakes/2.png").write_text("edited")
     with pytest.raises(RunError, match="would mix"):
-        run.save_samples("fakes", 3, overwrite=True)
-    assert len(os.listdir("fakes")) == 5
+        run.save_samples("fakes", 2, overwrite=True)
+    assert sorted(os.listdir("fakes")) == ["0.png", "1.png", "2.png"]
 
 
 def test_an_interpolation_walks_from_each_sample_to_the_next(saved):
