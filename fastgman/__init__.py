@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .config.grid import grid
 from .config.settings import Config
 from .errors import DataError, FastgmanError, RunError, SettingError
 from .utils.version import __version__
@@ -12,28 +13,33 @@ if TYPE_CHECKING:
     from .data.images import load_images
     from .evaluation.gmam import gmam
     from .evaluation.quality import Evaluator, evaluate
-    from .evaluation.table import compare
+    from .evaluation.table import Comparison, compare
     from .method.stats import Stats
+    from .runs.evaluations import Scorer
     from .runs.loading import load
     from .runs.run import Run
-    from .training.sweeps import sweep
+    from .training.sweeps import Sweep, sweep
     from .training.trainer import Trainer
 
 __all__ = [
+    "Comparison",
     "Config",
     "DataError",
     "Evaluator",
     "FastgmanError",
     "Run",
     "RunError",
+    "Scorer",
     "SettingError",
     "Stats",
+    "Sweep",
     "Trainer",
     "__version__",
     "compare",
     "evaluate",
     "functional",
     "gmam",
+    "grid",
     "load",
     "load_images",
     "nn",
@@ -42,9 +48,12 @@ __all__ = [
 
 # These need torch, which takes seconds to import. `--help` and a refused setting should not wait for it.
 _LAZY = {
+    "Comparison": ".evaluation.table",
     "Evaluator": ".evaluation.quality",
     "Run": ".runs.run",
+    "Scorer": ".runs.evaluations",
     "Stats": ".method.stats",
+    "Sweep": ".training.sweeps",
     "Trainer": ".training.trainer",
     "compare": ".evaluation.table",
     "evaluate": ".evaluation.quality",

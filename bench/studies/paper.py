@@ -41,7 +41,7 @@ def experiment(args: Namespace, images: int | None, folder: Path, figures: str) 
         rows += trained(data, boosters, folder / "boosters", steps // 2, seeds, evaluator, scorings=3)[0]
 
     runs = {name: [load(path) for path in paths] for name, paths in result.runs.items() if paths}
-    _, lams, steady = training_lines(result.runs, runs)
+    _, lams, steady = training_lines(result.runs)
     learned = {
         name: line for name, line in lams.items() if configs[name].learns_lam and configs[name].discriminators > 1
     }

@@ -25,6 +25,10 @@ def add_seed(command: ArgumentParser) -> None:
     command.add_argument("--seed", type=int, default=0, help="decides the latents (default: %(default)s)")
 
 
+def add_overwrite(command: ArgumentParser) -> None:
+    command.add_argument("--overwrite", action="store_true", help="replace a file that this command did not write")
+
+
 def add_reading(command: ArgumentParser) -> None:
     command.add_argument("--skip-bad", action="store_true", help="leave out images that cannot be read")
     command.add_argument(

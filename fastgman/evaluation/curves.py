@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..runs.charts import Line
-from ..runs.run import Run
+from ..runs.evaluations import Scores
 from ..utils.run_files import METRICS
 
 _MOST_POINTS = 200
@@ -35,24 +36,37 @@ def steadiness(aggregates: np.ndarray) -> Line | None:
     return Line(SPAN * np.arange(SPANS_IN_A_WINDOW, means.shape[1] + 1), np.exp(np.log(deviations).mean(0)))
 
 
-def training_lines(
-    paths: Mapping[str, Sequence[Path]], runs: Mapping[str, Sequence[Run]]
-) -> tuple[dict[str, Line], ...]:
+def training_lines(paths: Mapping[str, Sequence[Path]]) -> tuple[dict[str, Line], ...]:
     """F, λ and the steadiness of F, for each variant that has them, from the metrics in its runs' folders."""
     aggregates, lams, steady = {}, {}, {}
-    for name, group in runs.items():
-        logs = [
-            [(row["aggregate"], row["lam"]) for row in map(json.loads, (path / METRICS).read_bytes().splitlines())]
-            for path in paths[name]
-        ]
-        if not (steps := min(map(len, logs))):
+    for name, folders in paths.items():
+        logs = [_aggregates_and_lams(folder) for folder in folders]
+        steps = min(map(len, logs), default=0)
+        if not steps:
             continue
         aggregate, lam = np.array([log[:steps] for log in logs]).transpose(2, 0, 1)
-        span = -(-steps // _MOST_POINTS)
+        span = ceil(steps / _MOST_POINTS)
         x = span * np.arange(1, steps // span + 1)
         aggregates[name] = over_seeds(x, span_means(aggregate, span))
-        if group[0].config.has_lam:
+        if lam.any():
             lams[name] = over_seeds(x, span_means(lam, span))
         if line := steadiness(aggregate):
             steady[name] = line
     return aggregates, lams, steady
+
+
+def _aggregates_and_lams(folder: Path) -> list[tuple[float, float]]:
+    with (folder / METRICS).open("rb") as file:
+        return [(row["aggregate"], row["lam"]) for row in map(json.loads, file)]
+
+
+def quality_lines(evaluations: Mapping[str, Sequence[Sequence[Scores]]], axis: str, score: str) -> dict[str, Line]:
+    """From each variant's seeds' evaluations, at the steps that all those seeds have. `axis` is "step" or "seconds"."""
+    lines = {}
+    for name, seeds in evaluations.items():
+        by_step = [{row["step"]: row for row in rows if score in row} for rows in seeds]
+        if steps := sorted(set.intersection(*map(set, by_step))):
+            x = np.array([[rows[step][axis] for step in steps] for rows in by_step])
+            y = np.array([[rows[step][score] for step in steps] for rows in by_step])
+            lines[name] = over_seeds(x.mean(0), y)
+    return lines

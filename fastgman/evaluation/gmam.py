@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ..config.rules import SEED, integer
+from ..config.settings import Config
 from ..data.images import Reading
 from ..data.samples import is_image_shape, load_samples
 from ..data.sources import Source
@@ -47,34 +48,30 @@ def gmam(run_a: RunLike, run_b: RunLike, data: Source | Reading, *, count: int =
     return Arena(data, count, seed).gmam(as_run(run_a), as_run(run_b))
 
 
-def has_gmam(run: Run) -> bool:
-    return OBJECTIVES[run.config.objective].is_log_loss
+def has_gmam(config: Config) -> bool:
+    return OBJECTIVES[config.objective].is_log_loss
 
 
 class Arena:
     """Holds the real samples and the seed that every term shares, and what has been computed from them."""
 
     def __init__(self, data: Source | Reading, count: int, seed: int) -> None:
-        self._data, self._count, self._seed = (
-            Reading.of(data),
-            integer(1).check("count", count),
-            SEED.check("seed", seed),
-        )
+        self._data = Reading.of(data)
+        self._count, self._seed = integer(1).check("count", count), SEED.check("seed", seed)
         self._real: dict[tuple[int, ...], Tensor] = {}
-        self._fakes: dict[Run, Tensor] = {}
+        self._fakes: dict[Run, Tensor] = {}  # of the last generator alone, since they are large
         self._real_logits: dict[Run, Tensor] = {}
         self._aggregates: dict[tuple[Run, Run], float] = {}
 
     def gmam(self, a: Run, b: Run) -> Gmam:
-        for run in (a, b):
-            if not has_gmam(run):
-                raise RunError(f"GMAM needs discriminators trained on the log-loss, not on {run.config.objective!r}")
-        return Gmam(
-            log(self._aggregate(a, b) / self._aggregate(a, a)), log(self._aggregate(b, a) / self._aggregate(b, b))
-        )
+        a_of_a, b_of_a = self.aggregate(a, a), self.aggregate(b, a)
+        a_of_b, b_of_b = self.aggregate(a, b), self.aggregate(b, b)
+        return Gmam(log(a_of_b / a_of_a), log(b_of_a / b_of_b))
 
-    def _aggregate(self, judge: Run, maker: Run) -> float:
-        """-F^judge(maker), which is positive."""
+    def aggregate(self, judge: Run, maker: Run) -> float:
+        """-F^judge(maker), which is positive. It is quickest to ask all judges about one maker before the next."""
+        if not has_gmam(judge.config):
+            raise RunError(f"GMAM needs discriminators trained on the log-loss, not on {judge.config.objective!r}")
         if (judge, maker) not in self._aggregates:
             with deterministic_mode(judge.device), torch.no_grad():
                 if judge not in self._real_logits:
@@ -99,7 +96,7 @@ class Arena:
             generator = run.generator(ema=False).to(run.device)
             with seeded(self._seed, run.device):
                 latents = 2 * torch.rand(self._count, run.config.latent_dim) - 1
-                self._fakes[run] = torch.cat([generator(z.to(run.device)).cpu() for z in latents.split(_AT_ONCE)])
+                self._fakes = {run: torch.cat([generator(z.to(run.device)).cpu() for z in latents.split(_AT_ONCE)])}
         return self._fakes[run]
 
 

@@ -196,11 +196,14 @@ class Evaluator:
         return features, logits, torch.cat(small)[:kept]
 
 
+def makes_images(run: Run) -> bool:
+    return run.spec.pixels and is_image_shape(run.spec.shape)
+
+
 def _image_shape(run: Run) -> tuple[int, ...]:
-    shape = run.spec.shape
-    if not (run.spec.pixels and is_image_shape(shape)):
-        raise RunError(f"only runs that make images can be scored, and this one makes samples of shape {shape}")
-    return shape
+    if not makes_images(run):
+        raise RunError(f"only runs that make images can be scored, and this one's samples have shape {run.spec.shape}")
+    return run.spec.shape
 
 
 def evaluate(run: RunLike | Source, data: Source | Reading, metric: str = "auto", **options: Any) -> dict[str, float]:

@@ -1,106 +1,126 @@
 """A sweep's report: one HTML file that needs nothing beside it."""
 
+import io
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from itertools import chain
+from math import inf, isfinite
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from ..runs.charts import Line, chart
-from ..runs.evaluations import Scores, distance_in, read_evaluations
-from ..runs.run import Run
-from ..utils.files import replacing
-from ..utils.run_files import EVALUATIONS, PICTURE
-from .curves import SPAN, SPANS_IN_A_WINDOW, over_seeds, training_lines
+from ..runs.charts import chart
+from ..utils.run_files import PICTURE, SCORES
+from .curves import SPAN, SPANS_IN_A_WINDOW, quality_lines, training_lines
+from .results import Result
 from .table import LEGEND, Comparison
 
+MOST_VARIANTS = 20  # in the GMAM table, whose cost grows with their square, and in the charts
+_MOST_GRIDS, _LARGEST_GRID = 40, (800, 800)
 
-def write_report(
-    folder: Path,
-    paths: Mapping[str, Sequence[Path]],
-    runs: Mapping[str, Sequence[Run]],
-    table: Comparison | None,
-    diverged: Mapping[Path, str],
-    side_by_side: bool,
-) -> Path:
-    """`paths` has each variant's finished runs, and `runs` has them loaded, for the variants that have any."""
+Groups = Mapping[str, Sequence[Result]]
+
+
+def render_report(title: str, results: Sequence[Result], table: Comparison | None, side_by_side: bool) -> bytes:
     from jinja2 import Environment, PackageLoader
 
-    scores = {name: [_comparable(read_evaluations(path / EVALUATIONS)) for path in paths[name]] for name in runs}
-    scores = {name: each for name, each in scores.items() if all(each)}
-    grids = [(path.relative_to(folder).as_posix(), (path / PICTURE).read_bytes()) for n in runs for path in paths[n]]
+    everyone: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        everyone[result.variant].append(result)
+    finished = {name: [result for result in group if not result.failure] for name, group in everyone.items()}
+    finished = dict(sorted(finished.items(), key=lambda item: (not item[1], _mean_distance(item[1]))))
+    shown = {name: group for name, group in list(finished.items())[:MOST_VARIANTS] if group}
+    judged = [name for name, group in finished.items() if group and group[0].has_gmam]
+
     environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     environment.filters["base64"] = lambda png: b64encode(png).decode()
     page = environment.get_template("report.html.jinja").render(
-        title=folder.name,
-        diverged=[[path.relative_to(folder).as_posix(), why] for path, why in diverged.items()],
-        summary=runs and _summary(runs, scores),
+        title=title,
+        scores_file=SCORES,
+        summary=_summary(everyone, finished),
+        failures=[[result.variant, result.config.seed, result.failure] for result in results if result.failure],
+        scorers={result.evaluations[-1]["scorer"] for result in results if result.evaluations},
+        side_by_side=side_by_side,
         gmam=table,
         legend=LEGEND,
-        outside=[name for name in runs if not table or name not in table.scores],
+        judged=judged,
+        unjudged=[name for name, group in finished.items() if group and not group[0].has_gmam],
+        most=MOST_VARIANTS,
+        left_out=sum(map(bool, finished.values())) - len(shown),
         steady_steps=SPAN * SPANS_IN_A_WINDOW,
-        side_by_side=side_by_side,
-        scored=bool(scores),
-        charts=chain(_training_charts(paths, runs), _quality_charts(scores, list(runs))),
-        grids=grids,
+        charts=list(_charts(shown)),
+        grids=list(_grids(shown)),
     )
-    with replacing(folder / "report.html") as file:
-        file.write(page.encode())
-    return folder / "report.html"
+    return page.encode(errors="backslashreplace")
 
 
-def _comparable(rows: list[Scores]) -> list[Scores]:
-    return [row for row in rows if row["scorer"] == rows[-1]["scorer"]]
+def _mean_distance(group: Sequence[Result]) -> float:
+    distances = [next(iter(result.scores.values()), inf) for result in group]
+    mean = sum(distances) / len(distances) if distances else inf
+    return mean if isfinite(mean) else inf
 
 
-def _summary(runs: Mapping[str, Sequence[Run]], scores: Mapping[str, list[list[Scores]]]) -> list[list[str]]:
-    """For each variant, the settings in which the variants differ, and its last scores as means over seeds."""
-    configs = {name: asdict(group[0].config) for name, group in runs.items()}
-    differing = [
-        key for key in next(iter(configs.values())) if key != "seed" and len({c[key] for c in configs.values()}) > 1
-    ]
-    lasts = [rows[-1] for each in scores.values() for rows in each]
-    measures = [
-        key
-        for key in (lasts[0] if lasts else ())
-        if key not in ("step", "scorer") and all(key in last for last in lasts)
-    ]
-    rows = [["variant", "seeds", "steps", *differing, *measures]]
-    for name, group in runs.items():
-        means = [f"{fmean(each[-1][key] for each in scores[name]):.4g}" if name in scores else "" for key in measures]
-        rows.append(
-            [name, str(len(group)), f"{group[0].steps:,}", *(str(configs[name][key]) for key in differing), *means]
-        )
+def _summary(everyone: Groups, finished: Groups) -> list[list[Any]]:
+    """A header, and for each variant its seeds, its last scores, its cost and the settings in which it differs."""
+    configs = {name: asdict(group[0].config) | {"seed": None} for name, group in everyone.items()}
+    first = next(iter(configs.values()))
+    settings = [key for key in first if any(config[key] != first[key] for config in configs.values())]
+    scores = list(dict.fromkeys(key for group in finished.values() for result in group for key in result.scores))
+    rows: list[list[Any]] = [["variant", "seeds", "failed", "steps", "images a step", "seconds", *scores, *settings]]
+    for name, group in finished.items():
+        row = [name, len(everyone[name]), len(everyone[name]) - len(group), f"{group[0].steps:,}" if group else ""]
+        row += [f"{everyone[name][0].images_per_step:,}", _over_seeds([result.seconds for result in group])]
+        row += [_over_seeds([result.scores.get(key) for result in group]) for key in scores]
+        rows.append(row + [configs[name][key] for key in settings])
     return rows
 
 
-def _training_charts(
-    paths: Mapping[str, Sequence[Path]], runs: Mapping[str, Sequence[Run]]
-) -> Iterator[tuple[str, bytes]]:
-    aggregates, lams, steady = training_lines(paths, runs)
-    yield "The generator's loss F", chart(aggregates, list(runs), "step", "F")
+def _over_seeds(values: Sequence[Any]) -> str:
+    """Mean ± sample deviation, or nothing unless every seed has a number."""
+    if not values or not all(isinstance(value, int | float) for value in values):
+        return ""
+    mean = _digits(np.mean(values), 4)
+    return f"{mean} ± {_digits(np.std(values, ddof=1), 2)}" if len(values) > 1 else mean
+
+
+def _digits(value: Any, count: int) -> str:
+    return f"{float(f'{value:.{count}g}'):g}"  # The second format writes 120 where the first has 1.2e+02.
+
+
+def _charts(groups: Groups) -> Iterator[tuple[str, bytes]]:
+    """Captions and PNGs."""
+    names = list(groups)
+    evaluations = {name: [result.evaluations for result in group] for name, group in groups.items()}
+    distance = next((key for group in groups.values() for key in group[0].scores), "")
+    for axis, label in (("step", "step"), ("seconds", "seconds of training")):
+        if lines := quality_lines(evaluations, axis, distance):
+            positive = all(line.y.min() > 0 for line in lines.values())
+            yield f"Quality against {label}: lower is better", chart(lines, names, label, distance, log=positive)
+    aggregates, lams, steady = training_lines({name: [each.path for each in group] for name, group in groups.items()})
+    if aggregates:
+        yield "The generator's loss F", chart(aggregates, names, "step", "F")
     if steady:
         window = f"the deviation of F's last {SPANS_IN_A_WINDOW} means over {SPAN} steps"
-        png = chart(steady, list(runs), "step", "deviation of F", log=True)
+        png = chart(steady, names, "step", "deviation of F", log=True)
         yield f"Steady state: {window}, as a geometric mean over seeds", png
     if lams:
-        yield "λ over time", chart(lams, list(runs), "step", "λ")
+        yield "λ over time, where it is not 0", chart(lams, names, "step", "λ")
 
 
-def _quality_charts(scores: Mapping[str, list[list[Scores]]], names: list[str]) -> Iterator[tuple[str, bytes]]:
-    if not scores:
-        return
-    distance = distance_in(next(iter(scores.values()))[0][-1])
-    for axis, label in (("step", "step"), ("seconds", "seconds of training")):
-        lines: dict[str, Line] = {}
-        for name, seeds in scores.items():
-            by_step = [{row["step"]: row for row in rows if distance in row} for rows in seeds]
-            if common := sorted(set.intersection(*map(set, by_step))):
-                x, y = (
-                    np.array([[rows[step][key] for step in common] for rows in by_step]) for key in (axis, distance)
-                )
-                lines[name] = over_seeds(x.mean(0), y)
-        yield f"Quality against {label}: lower is better", chart(lines, names, label, distance, log=True)
+def _grids(groups: Groups) -> Iterator[tuple[str, bytes]]:
+    """Captions and PNGs, for as many seeds of each variant as there is room for."""
+    for name, group in groups.items():
+        for result in group[: _MOST_GRIDS // len(groups)]:
+            if (result.path / PICTURE).exists():  # A run on other data than images has none.
+                yield f"{name}, seed {result.config.seed}", _shrunk(result.path / PICTURE)
+
+
+def _shrunk(path: Path) -> bytes:
+    png = io.BytesIO()
+    with Image.open(path) as picture:
+        picture.thumbnail(_LARGEST_GRID)
+        picture.save(png, "PNG")
+    return png.getvalue()

@@ -1,31 +1,32 @@
 """The paper's table: every variant against every other, over seeds."""
 
-import csv
-import io
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import cycle, islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import cycle, islice, product
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import Any
 
 import torch
 
 from ..data.images import Reading
 from ..data.sources import Source
 from ..errors import RunError, SettingError
-from ..runs.run import Run
-from ..utils.files import replacing
-from ..utils.tables import aligned
+from ..utils.files import Output
+from ..utils.tables import aligned, as_csv
 from .gmam import COUNT, Arena, Gmam
 from .subjects import RunLike, as_run
+from .variants import variants_in
 
 LEGEND = "A cell is GMAM(row, column): positive favours the column. ± is the deviation over seeds; * is indeterminate."
 
 
 @dataclass(frozen=True)
 class Score:
+    """GMAM as a mean over seeds."""
+
     mean: float
     deviation: float | None  # over seeds; None with one
     indeterminate: bool = False
@@ -39,10 +40,14 @@ class Score:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Variants are in order of score, best first."""
+    """The GMAM table, which prints as text. Variants are in order of score, best first."""
 
-    scores: dict[str, Score]  # of variant v: Σ_a GMAM(a, v)
-    pairs: dict[str, dict[str, Score]]  # [a][b] is GMAM(a, b)
+    scores: dict[str, Score]
+    """Each variant's column, summed: the `mean`, and the `deviation` over seeds, which is None with one seed."""
+    pairs: dict[str, dict[str, Score]]
+    """`pairs[a][b]` is GMAM(a, b), which also has `indeterminate` and its two logarithms, `first` and `second`."""
+    by_seed: dict[str, list[float]]
+    """The score of each of a variant's runs, in the order of their seeds."""
 
     def rows(self) -> list[list[str]]:
         """As text, with a header."""
@@ -52,64 +57,65 @@ class Comparison:
     def __str__(self) -> str:
         return f"{aligned(self.rows())}\n\n{LEGEND}"
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """As .json, or as .csv with a row for each pair and, with no opponent, for each score."""
-        path = check_table_path(path)
-        text = io.StringIO()
-        if path.suffix.lower() == ".json":
-            json.dump(asdict(self), text, indent=1)
-        else:
-            table = csv.writer(text)
-            table.writerow(["variant", "opponent", "gmam", "deviation", "indeterminate", "first", "second"])
-            for name, score in self.scores.items():
-                against = {"": score} | {other: row[name] for other, row in self.pairs.items() if other != name}
-                table.writerows(
-                    [_as_text(name), _as_text(other), *asdict(each).values()] for other, each in against.items()
-                )
-        with replacing(path) as file:
-            file.write(text.getvalue().encode())
+    def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a .json file, or a .csv file with a row for each pair and, with no opponent, for each score.
+
+        A file that is not an earlier table is refused, unless `overwrite` is set.
+        """
+        output = table_output(path, overwrite)
+        output.write(self.as_json() if output.path.suffix.lower() == ".json" else as_csv(self._records()))
+
+    def as_json(self) -> bytes:
+        """The contents of the .json file."""
+        return json.dumps(asdict(self), indent=1).encode()
+
+    def _records(self) -> Iterator[list[Any]]:
+        yield ["variant", "opponent", "gmam", "deviation", "indeterminate", "first", "second"]
+        for name, score in self.scores.items():
+            against = {"": score} | {other: row[name] for other, row in self.pairs.items() if other != name}
+            yield from ([name, other, *asdict(each).values()] for other, each in against.items())
 
 
-def check_table_path(path: str | os.PathLike[str]) -> Path:
+def table_output(path: str | os.PathLike[str], overwrite: bool) -> Output:
     if Path(path).suffix.lower() not in (".json", ".csv"):
         raise SettingError(f"the table's file must be .json or .csv; got {str(path)!r}")
-    return Path(path).expanduser()
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run these as formulas."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+    return Output(Path(path).expanduser(), "table", overwrite)
 
 
 def compare(
-    runs: Iterable[RunLike] | Mapping[str, Sequence[RunLike]],
+    runs: Iterable[RunLike] | Mapping[str, Sequence[RunLike]] | str | os.PathLike[str],
     data: Source | Reading,
     *,
     count: int = COUNT,
     seed: int = 0,
     device: str | torch.device | None = None,
 ) -> Comparison:
-    """The GMAM table. Runs that differ only in their seed form one variant, unless a mapping names the variants."""
-    if isinstance(runs, str | os.PathLike):
-        raise SettingError("runs must be a list of runs, not one path")
+    """The GMAM table of some runs, of the variants' folders of a sweep, or of a whole sweep's folder.
+
+    Runs that differ only in their seed form one variant, unless a mapping names the variants.
+    """
     if isinstance(runs, Mapping):
         variants = {name: [as_run(run, device) for run in group] for name, group in runs.items()}
     else:
-        variants = _grouped(runs, device)
+        variants = variants_in([runs] if isinstance(runs, str | os.PathLike) else runs, device)
     if not variants or not all(variants.values()):
         raise SettingError("runs must hold at least one run, and so must each variant")
     arena, rounds = Arena(data, count, seed), max(map(len, variants.values()))
     for name, group in variants.items():
         try:
             for run in group:
-                arena.gmam(run, run)
+                arena.aggregate(run, run)
         except RunError as error:
             raise RunError(f"{name}: {error}") from error
+
     # In round i, each variant fields its i-th seed.
     teams = {
         name: list(islice(cycle(sorted(group, key=lambda run: run.config.seed)), rounds))
         for name, group in variants.items()
     }
+    for players in zip(*teams.values(), strict=True):
+        for maker, judge in product(players, players):
+            arena.aggregate(judge, maker)
     duels = {(a, b): list(map(arena.gmam, teams[a], teams[b])) for a in teams for b in teams}
 
     def cell(a: str, b: str) -> Score:
@@ -117,37 +123,15 @@ def compare(
         mean = Gmam(*map(fmean, zip(*distinct, strict=True)))
         return Score(mean.score, _deviation([duel.score for duel in distinct]), mean.indeterminate, *mean)
 
-    def total(v: str) -> Score:
-        by_round = [sum(duels[a, v][i].score for a in teams) for i in range(rounds)]
-        return Score(sum(cell(a, v).mean for a in teams), _deviation(by_round))
-
-    totals = {name: total(name) for name in teams}
+    by_round = {b: [sum(duels[a, b][i].score for a in teams) for i in range(rounds)] for b in teams}
+    totals = {b: Score(sum(cell(a, b).mean for a in teams), _deviation(by_round[b])) for b in teams}
     order = sorted(teams, key=lambda name: -totals[name].mean)
-    return Comparison({name: totals[name] for name in order}, {a: {b: cell(a, b) for b in order} for a in order})
+    return Comparison(
+        scores={name: totals[name] for name in order},
+        pairs={a: {b: cell(a, b) for b in order} for a in order},
+        by_seed={name: by_round[name][: len(variants[name])] for name in order},
+    )
 
 
 def _deviation(values: list[float]) -> float | None:
     return stdev(values) if len(values) > 1 else None
-
-
-def _grouped(runs: Iterable[RunLike], device: str | torch.device | None) -> dict[str, list[Run]]:
-    def joins(run: Run, other: Run) -> bool:
-        alike = replace(run.config, seed=other.config.seed) == other.config and run.steps == other.steps
-        built_in = not run.spec.own_networks and not other.spec.own_networks
-        return alike and built_in and run.data_digest == other.data_digest and run.config.seed != other.config.seed
-
-    groups: list[list[tuple[str, Run]]] = []
-    for index, given in enumerate(runs):
-        name, run = os.fspath(given) if isinstance(given, str | os.PathLike) else f"run {index}", as_run(given, device)
-        if group := next((each for each in groups if all(joins(run, other) for _, other in each)), None):
-            group.append((name, run))
-        else:
-            groups.append([(name, run)])
-    named: dict[str, list[Run]] = {}
-    for group in groups:
-        names = [name for name, _ in group]
-        name = names[0] if len(names) == 1 else os.path.commonprefix(names) + "*"  # noqa: RUF071 (a glob)
-        while name in named:
-            name = f"{name} ({names[0]})"
-        named[name] = [run for _, run in group]
-    return named

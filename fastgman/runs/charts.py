@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from math import ceil
+from textwrap import fill
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 _COLOURS, _DASHES = 10, ("-", "--", ":")
 MOST_NAMED_LINES = _COLOURS * len(_DASHES)  # further lines repeat a style, so a legend could not tell them apart
 _MOST_MARKED_POINTS = 20
+_LONGEST_LEGEND_LINE = 40
 _DRAWING = Lock()  # matplotlib's fonts and its parser of tick labels are shared between threads
 
 
@@ -32,6 +34,7 @@ class Panel(NamedTuple):
     y_label: str = ""
     log: bool = False
     order: Sequence[str] = ()  # A name's place here gives its line the same style in every panel.
+    legend_below: bool = False  # for long names, which would hide the lines
 
     def draw_on(self, axes: Any) -> None:
         order, handles = list(self.order or self.lines), []
@@ -47,10 +50,13 @@ class Panel(NamedTuple):
             axes.ticklabel_format(axis="y", scilimits=(-2, 4))  # Long labels would not fit the margin.
         axes.grid(alpha=0.25)
         if any(self.lines) and len(order) <= MOST_NAMED_LINES:
-            columns = ceil(len(handles) / _COLOURS)
-            legend = axes.legend(handles, ["name"] * len(handles), fontsize="small", ncols=columns)
+            below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "ncols": 2, "frameon": False}
+            place = below if self.legend_below else {"ncols": ceil(len(handles) / _COLOURS)}
+            legend = axes.legend(handles, ["name"] * len(handles), fontsize="small", **place)
             for text, name in zip(legend.get_texts(), self.lines, strict=True):
-                text.set(text=name, parse_math=False)  # A name is not TeX, and may begin with _.
+                text.set(
+                    text=fill(name, _LONGEST_LEGEND_LINE), parse_math=False
+                )  # A name is not TeX, and may begin with _.
 
 
 def draw(panels: Sequence[Panel], columns: int = 1, dpi: int = 100) -> bytes:
@@ -65,10 +71,11 @@ def draw(panels: Sequence[Panel], columns: int = 1, dpi: int = 100) -> bytes:
             # The margins are fixed, because a layout engine would draw everything twice.
             box = (column + 0.15) / columns, (rows - row - 0.86) / rows, 0.81 / columns, 0.77 / rows
             panel.draw_on(figure.add_axes(box))
-        figure.savefig(file, format="png")
+        grows = any(panel.legend_below for panel in panels)
+        figure.savefig(file, format="png", bbox_inches="tight" if grows else None)
     return file.getvalue()
 
 
 def chart(lines: Mapping[str, Line], names: Sequence[str], x_label: str, y_label: str, log: bool = False) -> bytes:
     """A PNG of one panel. A line's place in `names` gives it the same style in every chart."""
-    return draw([Panel(lines, "", x_label, y_label, log, names)], dpi=150)
+    return draw([Panel(lines, "", x_label, y_label, log, names, legend_below=True)], dpi=150)

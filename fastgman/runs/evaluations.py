@@ -14,8 +14,10 @@ Scores = dict[str, Any]
 
 
 class Scorer(Protocol):
+    """What `fit` and `sweep` need of an `evaluator`. Any object with these two methods is one."""
+
     def score(self, run: Run) -> Scores:
-        """The first entry is a distance, for which lower is better."""
+        """Numbers by name. The first is a distance, for which lower is better."""
 
     def identity(self, run: Run) -> str:
         """Scores can be compared only where this is the same."""

@@ -5,3 +5,6 @@ CONFIG, VERSIONS = "config.json", "versions.json"
 METRICS, CURVES = "metrics.jsonl", "curves.png"
 PICTURE, GRIDS = "samples.png", "samples"
 EVALUATIONS, BEST = "evaluations.jsonl", "best.safetensors"
+
+# A sweep's folder holds these beside its variants' folders.
+REPORT, SCORES, GMAM = SWEEP_FILES = "report.html", "scores.csv", "gmam.json"

@@ -106,6 +106,10 @@ def test_the_table_groups_seeds_and_is_written_as_json_and_csv(tmp_path, monkeyp
     }
     for out in ("table.json", "table.csv"):
         assert main(["compare", *runs, "--data", "demo", "--count", "20", "--out", out]) == 0
+    (tmp_path / "mine.csv").write_text("mine")
+    again = ["compare", *runs, "--data", "demo", "--count", "2", "--out", "mine.csv"]
+    assert (main(again), (tmp_path / "mine.csv").read_text()) == (1, "mine")
+    assert [main([*again, "--overwrite"]), main(again)] == [0, 0]
     first, second = (gmam(f"=a-{seed}", f"b-{seed}", None, count=20).score for seed in (0, 1))
     mean, deviation = (first + second) / 2, abs(first - second) / math.sqrt(2)
     assert f"{mean:+.3f} ± {deviation:.3f}" in capsys.readouterr().out
