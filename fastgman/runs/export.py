@@ -1,16 +1,20 @@
 """The generator as a file that runs without fastgman."""
 
 import logging
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from importlib.util import find_spec
 from io import BytesIO, StringIO
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
+from torch.fx.node import map_aggregate
+from torch.overrides import TorchFunctionMode
 
 from ..engine.custom.anchors import restoring
 from ..errors import RunError, SettingError
@@ -57,13 +61,35 @@ def _traced(generator: nn.Module, spec: RunSpec) -> ExportedProgram:
     for strict in (False, True):
         try:
             # A tracer may leave its own tensors on the module, so each gets a copy.
-            program = torch.export.export(copy_of(generator), example, dynamic_shapes=any_batch, strict=strict)
+            copy = copy_of(generator)
+            with nullcontext() if strict else _TracedData():
+                program = torch.export.export(copy, example, dynamic_shapes=any_batch, strict=strict)
             for batch in _CHECKED_BATCHES:
                 _check(program.module(), generator, spec, batch)
             return program
         except Exception as error:  # tracers and users' modules raise errors of many types
             failures.append(error)
     raise RunError(f"the generator cannot be exported: {_first_line(failures[0])}. {_REMEDY}") from failures[0]
+
+
+class _TracedData(TorchFunctionMode):
+    """A tracer cannot follow `.data`, which hand-written spectral norms use, so this turns it into plain operations."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._assigned: dict[Tensor, Tensor] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        data: Any = Tensor.data
+        if func == data.__set__:
+            self._assigned[args[0]] = args[1]
+            return None
+        if self._assigned:
+            args, kwargs = map_aggregate((args, kwargs), self._current)
+        return args[0].detach() if func == data.__get__ else func(*args, **(kwargs or {}))
+
+    def _current(self, value: Any) -> Any:
+        return self._assigned.get(value, value) if isinstance(value, Tensor) else value
 
 
 def _check(program: nn.Module, generator: nn.Module, spec: RunSpec, batch: int) -> None:
@@ -113,11 +139,11 @@ def _first_line(error: BaseException) -> str:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """A tracer that fails prints and logs pages of graphs. Its error says enough."""
+    """Tracers warn, print and log at length. A program is checked anyway, and a failure's error says enough."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with redirect_stderr(StringIO()):
+        with redirect_stderr(StringIO()), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(before)
