@@ -34,17 +34,27 @@ def test_the_kernels_compile_within_registers_and_shared_memory(capability):
         assert f".{name}_kernel wide" in result.stdout
 
 
-@pytest.mark.parametrize("count", [1, 5, 64])
-def test_the_mnist_step_is_at_most_36_launches(count):
-    workload, recording, launches = WORKLOADS["mnist"], Recording(), []
-    engine = engine_on_kernels(replace(workload, config=replace(workload.config, discriminators=count, batch_size=2)))
-    with intercepting_launches(lambda *launch: launches.append(launch)):
-        engine.step()  # a warm-up makes the buffers
-        launches.clear()
+def kernels_of_a_step(count):
+    workload, recording, kernels = WORKLOADS["mnist"], Recording(), []
+    config = replace(workload.config, discriminators=count, batch_size=2, width=32)
+    engine = engine_on_kernels(replace(workload, config=config))
+    with intercepting_launches(lambda launch, kernel, *_: kernels.append(kernel.__name__)):
+        engine.step()  # A warm-up makes the buffers.
+        kernels.clear()
         with recording:
             engine.step()
     assert [str(function) for function, *_ in recording.calls if "empty" not in str(function)] == []
-    assert len(OPS) < len(launches) <= 36
+    return kernels
+
+
+def test_a_step_is_kernels_alone_and_their_number_does_not_depend_on_the_discriminators():
+    """A weight gradient needs a second launch only while its tiles are too few to fill the GPU."""
+    one, few, many = map(kernels_of_a_step, (1, 5, 64))
+    for kernels in (one, few, many):
+        assert kernels.count("sum_partials_kernel") <= kernels.count("conv_wgrad_kernel") + 1
+        kernels[:] = [name for name in kernels if name != "sum_partials_kernel"]
+    assert one == few == many
+    assert "conv_fwd_kernel" in one
 
 
 @pytest.mark.parametrize(

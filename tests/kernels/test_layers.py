@@ -77,12 +77,20 @@ def zeros(*shape, dtype=HALF):
 def test_the_tiles_of_large_layers_on_maps_that_are_not_square(hi_res, lo_res, batch, monkeypatch):
     monkeypatch.setattr(products, "PROGRAMS", 1)
     monkeypatch.setattr(weight_gradient, "PROGRAMS", 8 if lo_res > 128 else 64)
-    monkeypatch.setattr(weight_gradient, "_LEAST_STEPS", 1)
     x, y, weight = zeros(1, 2, 4, 8, batch, hi_res), zeros(1, 2, 2, 4, batch, lo_res), zeros(1, lo_res, 4, 4, hi_res)
     scale = zeros(1, 2, batch, dtype=torch.float32)
     check("conv", x, weight, y, zeros(1, lo_res), Activation(0.2))
     check("conv_transpose", y, weight, x, Activation(0.2, activations=x.clone()))
     check("weight_gradient", x, y, weight.float(), scale, scale, zeros(1, lo_res).float())
+
+
+@pytest.mark.parametrize(("size", "channels", "length"), [((5, 5), 24, 17), ((6, 12), 3, 5), ((2, 3), 16, 1100)])
+def test_a_first_map_of_any_size(size, channels, length):
+    x, weight = zeros(1, 2, *size, 35, channels), zeros(*size, channels, length)
+    latents = zeros(2 * 35, length).float()
+    norm = Norm(*zeros(2, channels).float(), *zeros(2, 2, channels).float(), x, x.clone())
+    check("project_norm", latents, weight, norm)
+    check("project_gradient", x, latents, weight.float())
 
 
 def test_a_nan_passes_through_relu_and_batch_norm():

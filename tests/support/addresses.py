@@ -18,7 +18,7 @@ def _extent(tensor):
 @contextmanager
 def checking_addresses():
     """Fail on an access outside the launch's tensors, and on an address that one launch writes twice."""
-    from triton.runtime.interpreter import InterpreterBuilder
+    from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 
     extents, written = [], []
 
@@ -45,7 +45,14 @@ def checking_addresses():
         written.append(touched(pointers, mask))
         return original(builder, pointers, value, mask, *rest)
 
+    def call(function, *args, original=InterpretedFunction.__call__, **kwargs):
+        """The interpreter patches Triton's language again for every call of a helper, which takes most of its time."""
+        if function.fn.__module__.startswith("fastgman."):
+            return function.rewrite()(*args, **kwargs)
+        return original(function, *args, **kwargs)
+
     with (
+        mock.patch.object(InterpretedFunction, "__call__", call),
         intercepting_launches(on_launch),
         mock.patch.multiple(InterpreterBuilder, create_masked_load=load, create_masked_store=store),
     ):
