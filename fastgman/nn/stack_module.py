@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from ..data.batches import drop_levels, new_masks
+from ..engine.dispatch.plan import PlannedOps, planned_ops
 from ..engine.flat import Slot
 from ..engine.stack import Stack, stack_layout
 from ..models.networks import discriminator, forward_with_masks
@@ -81,7 +82,8 @@ class StackModule(nn.Module):
 
 
 def _ops_for(weight: Tensor) -> Ops:
-    return Ops()
+    """The kernels keep weights and their gradients in float32, whatever they compute in."""
+    return planned_ops(weight.device) if weight.dtype == torch.float32 else Ops()
 
 
 def padded_batch(batch: int) -> int:
@@ -96,7 +98,7 @@ class _Call:
     def __init__(self, module: StackModule, images: Tensor, weights: list[Tensor], dtype: torch.dtype) -> None:
         self._module, self._batch = module, images.shape[1]
         ops = _ops_for(weights[0])
-        groups, batch = len(images), self._batch if type(ops) is Ops else padded_batch(self._batch)
+        groups, batch = len(images), padded_batch(self._batch) if isinstance(ops, PlannedOps) else self._batch
 
         def new_map(side: int, channels: int) -> Tensor:
             return images.new_empty((groups, 1, side, side, batch, channels), dtype=dtype)  # of one block
