@@ -9,12 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from fastgman import Trainer
-from fastgman.data.batches import Draws
-from fastgman.data.feeds import Resident
 from fastgman.models.spec import RunSpec
 from fastgman.models.state import ADAM_MEAN, GENERATOR, RAW_LAM
-from fastgman.models.state import Batch as Inputs
 from fastgman.ops import Ops
+from fastgman.ops.random import key_of
 
 from .stock import Batch, Stock
 from .workloads import images_for
@@ -30,12 +28,7 @@ def _batch(workload: RunSpec, device: torch.device) -> Batch:
         images_for(workload, count),
         torch.rand(count, workload.config.latent_dim, generator=source) * 2 - 1,
     )
-    zeros = torch.zeros(1, count, 1, 1, 1)
-    shares = (
-        Draws(workload, Resident(images, workload.config, Ops()), Ops())
-        .critic_pass(torch.tensor(0), Inputs(zeros), zeros + 1)
-        .blocks[-1][0]
-    )
+    shares = (Ops().uniform(key_of(workload.config.seed, "mix"), torch.tensor(0), (count, 1, 1, 1)) + 1) / 2
     return (images / 127.5 - 1).to(device), latents.to(device), shares.to(device)
 
 

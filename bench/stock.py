@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from fastgman.engine.graph import capture
-from fastgman.method.game import INITIAL_RAW_LAM
 from fastgman.models.networks import Networks
 from fastgman.models.spec import RunSpec
 
@@ -31,7 +30,7 @@ class Stock:
         )
         layout = torch.channels_last if flavour.channels_last else torch.contiguous_format
         self.generator, self.bank = (network.to(device, memory_format=layout) for network in (networks.generator, bank))
-        self.raw_lam = torch.tensor(INITIAL_RAW_LAM, device=device, requires_grad=True)
+        self.raw_lam = torch.tensor(workload.initial_raw_lam, device=device, requires_grad=True)
         self._generator_weights, self._weights = list(self.generator.parameters()), dict(self.bank.named_parameters())
         self._average = [weight.detach().clone() for weight in self._generator_weights]
         self._captures, self._replay = flavour.tuned and device.type == "cuda", None

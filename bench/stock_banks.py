@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from fastgman.models.spec import Family
+from fastgman.models.layers import Family
 
 
 class Loop(nn.Module):

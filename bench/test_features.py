@@ -152,7 +152,7 @@ def test_the_command_line(benchmark, measurements, size, command, tmp_path):
     arguments = {
         "train": [tmp_path / "images.npy", "--out", run, "--steps=1", *settings],
         "sample": [run, f"--count={COUNTS[size]}", "--out", tmp_path / "samples.npy"],
-        "doctor": [f"--channels={spec.channels}", f"--image-size={spec.side}", *settings],
+        "doctor": [f"--channels={spec.channels}", f"--image-size={spec.size[0]}", *settings],
     }.get(command, [])
     if command == "sample":
         trainer_for(size, run).fit(1)

@@ -32,5 +32,5 @@ EVERY_WORKLOAD = WORKLOADS | BY_COUNT
 
 def images_for(workload: RunSpec, count: int = 2000) -> Tensor:
     """uint8 [count, C, H, W] of noise. A step's time does not depend on what the images show."""
-    shape = (count, workload.channels, workload.side, workload.side)
+    shape = (count, *workload.shape)
     return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

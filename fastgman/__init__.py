@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from .config.grid import grid
 from .config.settings import Config
 from .errors import DataError, FastgmanError, RunError, SettingError
+from .method.aggregates import register_aggregate
+from .method.objectives import register_objective
 from .utils.version import __version__
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ __all__ = [
     "load",
     "load_images",
     "nn",
+    "register_aggregate",
+    "register_objective",
     "sweep",
 ]
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .config.rules import FLAG, number, one_of
+from .config.rules import FLAG, REAL_NUMBER, one_of
 from .config.settings import EPSILON
 from .engine.dispatch.availability import why_no_kernels
 from .errors import SettingError
@@ -12,7 +12,7 @@ from .utils.torch_internals import is_transformed
 
 __all__ = ["soft_mean", "squashed_log_loss"]
 
-_KIND, _LAM = one_of(*aggregates.MEANS), number()
+_KIND, _LAM = one_of(*aggregates.MEANS), REAL_NUMBER
 _LONGEST_KERNEL_ROW = 4096  # the soft mean's kernel holds a row in registers
 
 
@@ -34,8 +34,9 @@ def squashed_log_loss(logits: Tensor, real: bool, epsilon: float = 0.01) -> Tens
 def soft_mean(values: Tensor, lam: Tensor | float, kind: str = "arithmetic") -> Tensor:
     """The "arithmetic", "geometric" or "harmonic" mean under the weights softmax(λ·values).
 
-    Maps values [N] to a scalar, or any [..., N] to [...], in at least float32. λ = 0 gives the plain mean and a large λ
-    the maximum. It is differentiable in `values` and in `lam`, which is one number. A geometric or harmonic mean of
+    Maps values [N] to a scalar, or any [..., N] to [...], in at least float32. λ = 0 gives the plain mean, a large λ
+    the maximum, and one far below 0 the minimum.
+    It is differentiable in `values` and in `lam`, which is one number. A geometric or harmonic mean of
     values of both signs is NaN.
     """
     _check_rows("values", values)

@@ -1,13 +1,16 @@
 """The textbook step: plain modules, autograd and torch.optim.Adam. The engine is checked against it."""
 
+from itertools import chain
+
 import torch
 from torch import Tensor, nn
 
 from .data.batches import Draws, Pass
 from .data.feeds import Feed
 from .method.autograd_pass import run_discriminators
+from .models.conditioning import network_inputs
 from .models.networks import Networks, copy_of, forward_with_masks
-from .models.spec import AdamSpec, RunSpec
+from .models.spec import RunSpec
 from .models.state import (
     ADAM_MEAN,
     ADAM_SQUARE,
@@ -32,28 +35,28 @@ class Reference:
         self._config, self._draws = config, Draws(spec, feed, Ops())
         self._networks = copy_of(Networks(spec), feed.device, dtype)
         self._raw_lam = torch.zeros((), dtype=dtype, device=feed.device, requires_grad=True)
-        self._game = spec.new_game(self._raw_lam)
+        self._rules = spec.new_step(self._raw_lam)
         self._steps_done = torch.tensor(0, device=feed.device)
         self._weights = weights_of(self._networks) | {RAW_LAM: self._raw_lam}
         self._average = {name: w.detach().clone() for name, w in self._weights.items() if AVERAGE + name in state}
         self._generator_weights = [*weights_of(self._networks.generator).values(), self._raw_lam]
         self._critic_weights = list(weights_of(self._networks.discriminators).values())
         steps = int(state[STEP])
-        self._generator_adam = self._adam(self._generator_weights, spec.generator_adam, steps)
-        self._critic_adam = self._adam(self._critic_weights, spec.discriminator_adam, steps * config.critic_steps)
+        self._generator_adam = self._adam([self._generator_weights[:-1], [self._raw_lam]], steps)
+        self._critic_adam = self._adam([self._critic_weights], steps * config.critic_steps)
         copy_into(self._tensors(), state)
 
     def step(self, given: Batch = DRAWN) -> None:
-        config, game, draws = self._config, self._game, self._draws
+        self._follow_schedule()
+        config, game, draws = self._config, self._rules.game, self._draws
         for turn in range(config.critic_steps):
             update = self._steps_done * config.critic_steps + turn
             batch = draws.batch(update, given, turn)
-            fake = self._networks.generator(batch.latents.to(self._raw_lam, copy=True)).unflatten(
-                0, (config.batches, -1)
-            )
+            latents = batch.latents.to(self._raw_lam, copy=True)
+            fake = self._networks.generator(*network_inputs(latents, batch.labels)).unflatten(0, (config.batches, -1))
 
             # Each discriminator ascends its own V_i less its penalty.
-            r, f, penalties = self._logits_and_penalties(draws.critic_pass(update, batch, fake))
+            r, f, penalties = self._logits_and_penalties(draws.critic_pass(update, batch, fake, self._rules.penalty))
             critic_loss = game.critic_loss(r, f, game.values(r, f)) + penalties.sum()
             critic_loss.backward(inputs=self._critic_weights, retain_graph=True)
             if config.update == "simultaneous" and turn == config.critic_steps - 1:
@@ -63,22 +66,29 @@ class Reference:
             r, f, _ = self._logits_and_penalties(draws.generator_pass(update, batch, fake))
             self._update_generator(r, f, fake, penalties)
 
+    def _follow_schedule(self) -> None:
+        self._rules = rules = self._rules.with_scheduled(self._spec.scheduled_at(int(self._steps_done)))
+        groups = (*self._generator_adam.param_groups, *self._critic_adam.param_groups)
+        adams = rules.generator_adam, self._spec.lam_adam or rules.generator_adam, rules.discriminator_adam
+        for group, adam in zip(groups, adams, strict=True):
+            group["lr"] = adam.lr
+
     def _update_critics(self, r: Tensor, f: Tensor, number: Tensor) -> None:
         self._critic_adam.step()
         self._critic_adam.zero_grad(set_to_none=False)
         if clip := self._config.clip:
             for weight in self._critic_weights:
                 weight.detach().clamp_(-clip, clip)
-        if self._game.booster:
-            self._game.booster.learn(r, f, number)
+        if self._rules.game.booster:
+            self._rules.game.booster.learn(r, f, number)
 
     def _update_generator(self, r: Tensor, f: Tensor, fake: Tensor, penalties: Tensor) -> None:
         """The generator and Λ descend F - c·λ."""
-        values = self._game.values(r, f)
-        outcome = self._game.outcome(r, f, values, self._raw_lam)
+        values = self._rules.game.values(r, f)
+        outcome = self._rules.game.outcome(r, f, values, self._raw_lam)
         inputs = outcome.losses, f
         d_losses, d_logits = torch.autograd.grad(outcome.minimised, inputs, retain_graph=True, materialize_grads=True)
-        self._stats = self._game.stats(values, outcome, d_losses, d_logits, fake, penalties).packed()
+        self._stats = self._rules.game.stats(r, f, values, outcome, d_losses, d_logits, fake, penalties).packed()
         outcome.minimised.backward(inputs=self._generator_weights)
         self._generator_adam.step()
         self._generator_adam.zero_grad(set_to_none=False)
@@ -88,16 +98,17 @@ class Reference:
             for name, average in self._average.items():
                 average.lerp_(self._weights[name].detach(), 1 - decay)
 
-    def _logits_and_penalties(self, inputs: Pass) -> tuple[Tensor, Tensor, Tensor]:
+    def _logits_and_penalties(self, drawn: Pass) -> tuple[Tensor, Tensor, Tensor]:
         def forward(index: int, block: int, images: Tensor) -> Tensor:
             discriminator: nn.Module = self._networks.discriminators[index]
+            labels = None if drawn.labels is None else drawn.labels[index]
             if self._spec.discriminators:
-                return discriminator(images)
-            place, family = divmod(index, len(inputs.masks))
-            masks = [mask[place, block] for mask in inputs.masks[family]]
-            return forward_with_masks(discriminator, images, masks)
+                return discriminator(*network_inputs(images, labels))
+            place, family = divmod(index, len(drawn.masks))
+            masks = [mask[place, block] for mask in drawn.masks[family]]
+            return forward_with_masks(discriminator, images, masks, labels)
 
-        return run_discriminators(forward, self._config.discriminators, inputs.blocks, inputs.penalty)
+        return run_discriminators(forward, self._config.discriminators, drawn.inputs.blocks(), drawn.penalty)
 
     def stats(self) -> Tensor:
         return self._stats
@@ -105,10 +116,11 @@ class Reference:
     def state(self) -> State:
         return copied(self._tensors())
 
-    def _adam(self, weights: list[Tensor], spec: AdamSpec, steps: int) -> torch.optim.Adam:
-        beta1, beta2 = spec.betas
-        adam = torch.optim.Adam(weights, spec.lr, (float(beta1), float(beta2)))
-        for weight in weights:
+    def _adam(self, groups: list[list[Tensor]], steps: int) -> torch.optim.Adam:
+        """Each step sets the groups' rates."""
+        beta1, beta2 = self._config.betas
+        adam = torch.optim.Adam([{"params": weights} for weights in groups], betas=(float(beta1), float(beta2)))
+        for weight in chain(*groups):
             weight.grad = torch.zeros_like(weight)  # so that a weight which a step leaves unused still counts it
             moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
             adam.state[weight] = {"step": torch.tensor(float(steps)), **moments}
@@ -121,4 +133,4 @@ class Reference:
             tensors[ADAM_MEAN + name] = moments[weight]["exp_avg"]
             tensors[ADAM_SQUARE + name] = moments[weight]["exp_avg_sq"]
         averages = {AVERAGE + name: average for name, average in self._average.items()}
-        return tensors | averages | booster_state(self._game.booster)
+        return tensors | averages | booster_state(self._rules.game.booster)

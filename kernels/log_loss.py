@@ -49,9 +49,9 @@ def log_loss_fwd_kernel(
     start = row * 0
     while start < batch:
         columns = start + tl.arange(0, BLOCK)
-        inside = columns < batch
-        x = sign * tl.load(logits + row * row_stride + columns * column_stride, inside, 0.0).to(tl.float32)
-        total += tl.where(inside, log_d(x, squash), 0.0)
+        mask = columns < batch
+        x = sign * tl.load(logits + row * row_stride + columns * column_stride, mask=mask, other=0.0).to(tl.float32)
+        total += tl.where(mask, log_d(x, squash), 0.0)
         start += BLOCK
     tl.store(losses + row, -tl.sum(total) / batch)
 
@@ -72,10 +72,10 @@ def log_loss_bwd_kernel(
 ) -> None:
     wait_for_previous_kernel()
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    row, column, inside = index // batch, index % batch, index < count
-    x = sign * tl.load(logits + row * row_stride + column * column_stride, inside, 0.0).to(tl.float32)
-    weight = tl.load(upstream + row * upstream_stride, inside, 0.0).to(tl.float32)
-    tl.store(gradients + index, -sign * weight / batch * log_d_slope(x, squash), inside)
+    row, column, mask = index // batch, index % batch, index < count
+    x = sign * tl.load(logits + row * row_stride + column * column_stride, mask=mask, other=0.0).to(tl.float32)
+    weight = tl.load(upstream + row * upstream_stride, mask=mask, other=0.0).to(tl.float32)
+    tl.store(gradients + index, -sign * weight / batch * log_d_slope(x, squash), mask=mask)
 
 
 def _scalars(logits: Tensor, real: bool, epsilon: float) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ import triton.language as tl
 from .log_loss import log_d, log_d_slope
 from .scalar_math import one_less_exp
 
-OBJECTIVES = {"minimax", "nonsaturating", "wasserstein", "hinge", "least-squares"}
+OBJECTIVES = {"minimax", "nonsaturating", "wasserstein", "hinge", "least-squares", "relativistic"}
 OBJECTIVES |= {"kl", "reverse-kl", "pearson", "hellinger"}
 
 
@@ -26,6 +26,10 @@ def objective_terms(r: tl.tensor, f: tl.tensor, squash: tl.tuple, NAME: tl.const
     elif NAME == "least-squares":
         value = -(r - 1.0) * (r - 1.0) - f * f
         grad_r, grad_f = 2.0 - 2.0 * r, -2.0 * f
+    elif NAME == "relativistic":
+        value = log_d(r - f, squash)
+        grad_r = log_d_slope(r - f, squash)
+        grad_f = -grad_r
     elif NAME == "kl":
         value = r - tl.exp(f - 1.0)
         grad_r, grad_f = one, -tl.exp(f - 1.0)
@@ -46,6 +50,8 @@ def objective_terms(r: tl.tensor, f: tl.tensor, squash: tl.tuple, NAME: tl.const
         loss, loss_grad = -f, -one
     elif NAME == "least-squares":
         loss, loss_grad = (f - 1.0) * (f - 1.0), 2.0 * f - 2.0
+    elif NAME == "relativistic":
+        loss, loss_grad = -log_d(f - r, squash), -log_d_slope(f - r, squash)
     else:
         loss, loss_grad = value, grad_f
     return value, grad_r, grad_f, loss, loss_grad

@@ -1,6 +1,6 @@
 """The soft means, forward and backward, one program for each row. Their twin is method.aggregates.soft_mean.
 
-Each value becomes a term u that is 0 at the largest value, and F is a function of m = Σ w·u. Then
+Each value becomes a term u that is 0 at the value with the largest weight, and F is a function of m = Σ w·u. Then
 ∂m/∂L_i = w_i·(u'_i + λ·(u_i - m)) and ∂m/∂λ = Σ w·(u - m)·(L - Σ w·L), in which λ never meets a rounded large number.
 """
 
@@ -19,21 +19,22 @@ _FLOOR = tl.constexpr(MAGNITUDE_FLOOR)
 
 
 @triton.jit
-def soft_mean_of(x: tl.tensor, inside: tl.tensor, lam: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, ...]:
+def soft_mean_of(x: tl.tensor, mask: tl.tensor, lam: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, ...]:
     """Returns F, its derivatives by the values and by λ, and the weights."""
-    largest = tl.max(tl.where(inside, x, float("-inf")))
-    x = tl.where(inside, x, largest)
-    gaps = x - largest
+    largest = tl.max(tl.where(mask, x, float("-inf")))
+    heaviest = tl.where(lam < 0.0, tl.min(tl.where(mask, x, float("inf"))), largest)
+    x = tl.where(mask, x, heaviest)
+    gaps = x - heaviest
     scores = lam * gaps
-    weights = tl.where(inside, tl.exp(scores - tl.max(scores)), 0.0)
+    weights = tl.where(mask, tl.exp(scores - tl.max(scores)), 0.0)
     weights /= tl.sum(weights)
 
     if KIND == "arithmetic":
         terms, slopes = gaps, tl.full(x.shape, 1.0, tl.float32)
         m = tl.sum(weights * terms)
-        mean, outer = largest + m, 1.0
+        mean, outer = heaviest + m, 1.0
     else:
-        sizes, anchor = tl.maximum(tl.abs(x), _FLOOR), tl.maximum(tl.abs(largest), _FLOOR)
+        sizes, anchor = tl.maximum(tl.abs(x), _FLOOR), tl.maximum(tl.abs(heaviest), _FLOOR)
         negative = tl.min(x) < 0.0
         sign = tl.where(negative, tl.where(largest > 0.0, float("nan"), -1.0), 1.0)
         slopes = tl.where(tl.abs(x) >= _FLOOR, sign / sizes, 0.0)
@@ -49,18 +50,18 @@ def soft_mean_of(x: tl.tensor, inside: tl.tensor, lam: tl.tensor, KIND: tl.const
             mean = sign * anchor / (1.0 + m)
             outer = -mean / (1.0 + m)
 
-    by_values = outer * (weights * (slopes + lam * (terms - m)))
-    by_lam = outer * tl.sum(weights * (terms - m) * (gaps - tl.sum(weights * gaps)))
-    return mean, by_values, by_lam, weights
+    grad_values = outer * (weights * (slopes + lam * (terms - m)))
+    grad_lam = outer * tl.sum(weights * (terms - m) * (gaps - tl.sum(weights * gaps)))
+    return mean, grad_values, grad_lam, weights
 
 
 @triton.jit
 def _row(
     values: tl.tensor, lam: tl.tensor, count: tl.tensor, KIND: tl.constexpr, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
-    inside = tl.arange(0, BLOCK) < count
-    x = tl.load(values + tl.arange(0, BLOCK), inside, 0.0).to(tl.float32)
-    return soft_mean_of(x, inside, tl.load(lam).to(tl.float32), KIND)
+    mask = tl.arange(0, BLOCK) < count
+    x = tl.load(values + tl.arange(0, BLOCK), mask=mask, other=0.0).to(tl.float32)
+    return soft_mean_of(x, mask, tl.load(lam).to(tl.float32), KIND)
 
 
 @triton.jit
@@ -69,7 +70,7 @@ def soft_mean_fwd_kernel(
 ) -> None:
     wait_for_previous_kernel()
     row = tl.program_id(0).to(tl.int64)
-    mean, _by_values, _by_lam, _weights = _row(values + row * count, lam, count, KIND, BLOCK)
+    mean, _grad_values, _grad_lam, _weights = _row(values + row * count, lam, count, KIND, BLOCK)
     tl.store(means + row, mean)
 
 
@@ -86,10 +87,10 @@ def soft_mean_bwd_kernel(
 ) -> None:
     wait_for_previous_kernel()
     row = tl.program_id(0).to(tl.int64)
-    _mean, by_values, by_lam, _weights = _row(values + row * count, lam, count, KIND, BLOCK)
+    _mean, grad_values, grad_lam, _weights = _row(values + row * count, lam, count, KIND, BLOCK)
     weight, columns = tl.load(upstream + row).to(tl.float32), tl.arange(0, BLOCK)
-    tl.store(value_gradients + row * count + columns, weight * by_values, columns < count)
-    tl.store(lam_gradients + row, weight * by_lam)
+    tl.store(value_gradients + row * count + columns, weight * grad_values, mask=columns < count)
+    tl.store(lam_gradients + row, weight * grad_lam)
 
 
 def _launch(kernel: Any, values: Tensor, kind: str, *tensors: Tensor) -> None:
@@ -129,8 +130,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _pull_back(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
-    by_values, by_lam = _backward(*ctx.saved_tensors, upstream, ctx.kind)
-    return by_values, by_lam.sum() if by_lam.dim() else by_lam, None
+    grad_values, grad_lam = _backward(*ctx.saved_tensors, upstream, ctx.kind)
+    return grad_values, grad_lam.sum() if grad_lam.dim() else grad_lam, None
 
 
 _backward.register_fake(_new_gradients)

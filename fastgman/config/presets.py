@@ -1,4 +1,4 @@
-"""Named groups of settings: the paper's recipe, and variants that set only what defines them."""
+"""Named groups of settings: two recipes, and variants that set only what defines them."""
 
 from typing import Any
 
@@ -17,7 +17,11 @@ PRESETS: dict[str, dict[str, Any]] = {
         "discriminators": 5,
         "batch_size": 100,
         "split_batch": True,
+        "conditional": False,
+        "augment": (),
+        "mirror": False,
         "width": 128,
+        "min_width": 4,
         "latent_dim": 100,
         "diverse": True,
         "dropout": (0.3, 0.7),
@@ -27,6 +31,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "epsilon": 0.01,
         "aggregate": "arithmetic",
         "lam": "learned",
+        "lam_init": 0.126928,
+        "lam_lr": None,
         "lam_reward": 0.001,
         "penalty": None,
         "penalty_weight": "auto",
@@ -37,6 +43,20 @@ PRESETS: dict[str, dict[str, Any]] = {
         "discriminator_lr": None,
         "betas": (0.5, 0.999),
         "ema": None,
+        "schedule": None,
+    },
+    # Five discriminators see one batch, each through its own translation.
+    "photos": {
+        "discriminators": 5,
+        "batch_size": 100,
+        "split_batch": False,
+        "augment": ("translation",),
+        "width": 256,
+        "min_width": 32,
+        "penalty": "r1",
+        "penalty_weight": 0.03,
+        "lr": 1e-3,
+        "discriminator_lr": None,
     },
     "gan": {"discriminators": 1, "objective": "minimax"},
     "mod-gan": {"discriminators": 1, "objective": "nonsaturating"},

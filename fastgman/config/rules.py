@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from math import inf
+from math import inf, isfinite
 from numbers import Integral, Real
 from typing import Any
 
@@ -65,6 +65,14 @@ def pair(rule: Rule) -> Rule:
     )
 
 
+def some_of(*choices: Any) -> Rule:
+    each = one_of(*choices)
+    return Rule(
+        f"any of {', '.join(map(repr, choices))}",
+        lambda value: all(map(each.accepts, value if isinstance(value, tuple) else [value])),
+    )
+
+
 def check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
     """Refuse the first name that is not a known one."""
     for name in names:
@@ -74,5 +82,6 @@ def check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None
 
 
 OFF = one_of(None)
+REAL_NUMBER = Rule("a finite number", lambda value: type(value) in (int, float) and isfinite(value))
 FLAG = one_of(True, False)
 SEED = Rule("an integer from 0 to 2**63 - 1", lambda value: type(value) is int and 0 <= value < 2**63)

@@ -1,4 +1,4 @@
-"""The N built-in discriminators as a player of the fused step."""
+"""The N built-in discriminators in the fused step."""
 
 from functools import partial
 
@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ..data.batches import Pass
-from ..method.penalties import FAKE, REAL
-from ..models.spec import Family, RunSpec
+from ..method.penalties import FAKE, MIXED, REAL, WeightedPenalty
+from ..models.layers import Family
+from ..models.spec import RunSpec
 from ..models.state import DISCRIMINATORS, State
 from ..ops import Ops
 from ..ops.activations import Activation
@@ -21,37 +22,40 @@ class Bank:
     """One stack for each shape of discriminator, so a narrow one costs only its own arithmetic."""
 
     def __init__(self, spec: RunSpec, flat: FlatWeights, ops: Ops) -> None:
-        config = spec.config
         self._ops = ops
-        blocks = max(FAKE + 1, spec.penalty.kind.blocks.stop if spec.penalty else 0)
-        size = config.batch_size
+        count, batch_size = spec.config.discriminators, spec.config.batch_size
+        penalised = spec.penalty.kind.blocks if spec.penalty else range(0)
+        blocks = max(FAKE + 1, penalised.stop)
+        self._penalised = slice(penalised.start, penalised.stop)
 
         def stack(family: Family) -> Stack:
             slots = {
                 name: flat.reserve([f"{DISCRIMINATORS}{index}.{name}" for index in family.members], *layout)
-                for name, layout in stack_layout(family.layers).items()
+                for name, layout in stack_layout(family.layers, len(spec.classes)).items()
             }
             scales = [1 / (1 - rate) for rate in spec.dropout_rates[family.rows]]
-            activation = Activation(config.slope, scale=torch.tensor(scales, dtype=flat.dtype, device=flat.device))
-            return Stack(
-                family.layers, slots, activation, partial(flat.feature_map, len(family.members), blocks, size), ops
-            )
+            activation = Activation(spec.config.slope, scale=torch.tensor(scales, dtype=flat.dtype, device=flat.device))
+            new_map = partial(flat.feature_map, len(family.members), blocks, batch_size)
+            return Stack(family.layers, slots, activation, new_map, ops)
 
         self._stacks = [(family.rows, stack(family)) for family in spec.families]
-        self._images, self._image_gradients = (
-            flat.feature_map(config.discriminators, blocks, size, spec.side, spec.channels) for _ in range(2)
-        )
-        self._logits = flat.zeros(config.discriminators, blocks, size)
+        self._images = flat.feature_map(count, blocks, batch_size, spec.size, spec.channels)
+        self._image_gradients = flat.feature_map(count, blocks, batch_size, spec.size, spec.channels)
+        self._logits = flat.zeros(count, blocks, batch_size)
+        # Under a penalty, how much each image counts in the gradients of the weights and of the biases.
+        self._scale, self._bias_scale = flat.zeros(2, count, blocks, batch_size)
+        self._scale[:, self._penalised] = 1
 
     def buffers(self) -> State:
         return {}
 
-    def forward(self, inputs: Pass) -> tuple[Tensor, Tensor]:
-        self._penalty = inputs.penalty
-        blocks = slice(len(inputs.blocks))
-        self._ops.pack_inputs(tuple(inputs.blocks), self._images[:, blocks])
-        for (members, stack), masks in zip(self._stacks, inputs.masks, strict=True):
-            stack.forward(self._images[members, blocks], masks, self._logits[members, blocks])
+    def forward(self, drawn: Pass) -> tuple[Tensor, Tensor]:
+        self._penalty, self._fakes_augmentation = drawn.penalty, drawn.inputs.augmentation_of(FAKE)
+        blocks = slice(drawn.inputs.block_count)
+        self._ops.pack_inputs(drawn.inputs, self._images[:, blocks])
+        for (members, stack), masks in zip(self._stacks, drawn.masks, strict=True):
+            labels = None if drawn.labels is None else drawn.labels[members]
+            stack.forward(self._images[members, blocks], masks, self._logits[members, blocks], labels)
         return self._logits[:, REAL], self._logits[:, FAKE]
 
     def backward(
@@ -66,20 +70,30 @@ class Bank:
             if wanted:
                 blocks = slice(min(wanted), max(wanted) + 1)
                 stack.image_gradients(blocks, self._image_gradients[members, blocks])
+
         if d_logits_critic is not None:
-            self._weight_gradients(d_logits_critic, penalties_out)
+            scale = bias_scale = d_logits_critic
+            if self._penalty:
+                scale, bias_scale = self._add_penalty(self._penalty, d_logits_critic, penalties_out)
+            for members, stack in self._stacks:
+                stack.weight_gradients(scale[members], bias_scale[members])
         if d_logits_generator is None:
             return None
-        return ImageGrads(as_images(self._image_gradients[:, FAKE]), d_logits_generator)
+        return ImageGrads(as_images(self._image_gradients[:, FAKE]), d_logits_generator, self._fakes_augmentation)
 
-    def _weight_gradients(self, d_logits: Tensor, penalties_out: Tensor) -> None:
-        if self._penalty is None:
-            for members, stack in self._stacks:
-                stack.weight_gradients(d_logits[members])
-            return
-        blocks = slice(self._penalty.kind.blocks.start, self._penalty.kind.blocks.stop)
+    def _add_penalty(self, penalty: WeightedPenalty, d_logits: Tensor, penalties_out: Tensor) -> tuple[Tensor, Tensor]:
+        """Fold the penalty into the stacks' stored inputs, and return how much each image then counts."""
+        blocks, mixed = self._penalised, MIXED in penalty.kind.blocks
         gradients = self._image_gradients[:, blocks]
-        d_gradients = gradients.new_empty(gradients.shape)
-        self._ops.penalty(self._penalty, gradients, d_gradients, penalties_out)
+        u = self._images[:, blocks] if mixed else gradients.new_empty(gradients.shape)
+        self._ops.penalty(penalty, gradients, u, penalties_out)
         for members, stack in self._stacks:
-            stack.weight_gradients(d_logits[members], d_gradients[members], blocks)
+            stack.add_penalty(u[members], None if mixed else d_logits[members, blocks], blocks)
+
+        # A penalised image's input already holds its s, so in a weight's gradient it counts once.
+        plain = slice(MIXED) if mixed else slice(blocks.stop, MIXED)
+        self._scale[:, plain] = d_logits[:, plain]
+        if not mixed:
+            return self._scale, d_logits
+        self._bias_scale[:, plain] = d_logits
+        return self._scale, self._bias_scale

@@ -89,8 +89,8 @@ class FlatWeights:
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
-    def feature_map(self, groups: int, blocks: int, batch: int, side: int, channels: int) -> Tensor:
-        shape = (groups, blocks, side, side, batch, channels)
+    def feature_map(self, groups: int, blocks: int, batch: int, size: tuple[int, int], channels: int) -> Tensor:
+        shape = (groups, blocks, *size, batch, channels)
         self._map_bytes += prod(shape) * self.compute_dtype.itemsize
         if self.device.type == "cpu" and self._map_bytes > host_bytes():
             raise MemoryError  # Linux would promise the memory now, and kill the process when it is used

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..models.spec import BASE_SIDE, RunSpec
+from ..models.spec import RunSpec
 from ..models.state import GENERATOR, Batch, State
 from ..ops import Ops
 from ..ops.batch_norm import Norm, NormGradients
@@ -38,19 +38,21 @@ class FusedGenerator:
 
         config, layers = spec.config, spec.generator_layers
         self._ops = ops
-        self._project = reserve("project.weight", (config.width, BASE_SIDE, BASE_SIDE, config.latent_dim), (1, 2, 0, 3))
+        self._classes = len(spec.classes)
+        projection = config.width, *layers[0].lo_res_size, config.latent_dim + self._classes
+        self._project = reserve("project.weight", projection, (1, 2, 0, 3))
         self._blocks = [
             _Block(
                 reserve(f"norm{k}.weight", (lo_res,)),
                 reserve(f"norm{k}.bias", (lo_res,)),
                 reserve(f"conv{k}.weight", (lo_res, hi_res, 4, 4), CHANNELS_LAST),
                 *(flat.zeros(2, lo_res) for _ in range(2)),
-                *(flat.feature_map(1, config.batches, config.batch_size, side, lo_res) for _ in range(3)),
+                *(flat.feature_map(1, config.batches, config.batch_size, size, lo_res) for _ in range(3)),
             )
-            for k, (hi_res, lo_res, side) in enumerate(layers)
+            for k, (hi_res, lo_res, size) in enumerate(layers)
         ]
         self._bias = reserve(f"conv{len(layers) - 1}.bias", (spec.channels,))
-        self._delta = flat.feature_map(1, config.batches, config.batch_size, spec.side, spec.channels)
+        self._delta = flat.feature_map(1, config.batches, config.batch_size, spec.size, spec.channels)
         self._images = flat.zeros(*self._delta.shape)
 
     def buffers(self) -> State:
@@ -63,6 +65,8 @@ class FusedGenerator:
     def forward(self, batch: Batch, trains: bool) -> Tensor:
         ops, last = self._ops, self._blocks[-1]
         self._latents = batch.latents
+        if self._classes:
+            self._latents = ops.append_labels(batch.latents, batch.labels, self._classes)
         ops.project_norm(self._latents, self._project.compute_weight[0], self._blocks[0].norm)
         for block, following in pairwise(self._blocks):
             ops.transpose_norm(block.activations, block.conv.compute_weight, following.norm)

@@ -24,7 +24,7 @@ class Discriminators(Protocol):
     def buffers(self) -> State:
         """What a checkpoint keeps besides the weights that train."""
 
-    def forward(self, inputs: Pass) -> tuple[Tensor, Tensor]:
+    def forward(self, drawn: Pass) -> tuple[Tensor, Tensor]:
         """Real and fake logits [N, B]."""
 
     def backward(

@@ -8,7 +8,8 @@ from math import prod
 import torch
 from torch import Tensor
 
-from ..models.spec import NORM_EPS, RunSpec
+from ..models.layers import NORM_EPS
+from ..models.spec import RunSpec
 from ..models.state import State
 from ..ops import Ops
 from ..ops.layout import as_images

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from .objectives import Objective
+from .tables import Table
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,27 +33,33 @@ class Aggregate:
     sees_booster: bool = False  # whether the function gets the booster's loss [1] in place of the discriminators'
 
 
+def _heaviest(values: Tensor, lam: Tensor) -> Tensor:
+    """The value with the largest weight [..., 1], as a constant."""
+    least, largest = values.detach().aminmax(dim=-1, keepdim=True)
+    return least.where(lam < 0, largest)
+
+
 def soft_weights(values: Tensor, lam: Tensor) -> Tensor:
     """softmax(λ·values) along the last axis."""
-    return (lam * (values - values.detach().amax(-1, keepdim=True))).softmax(-1)
+    return (lam * (values - _heaviest(values, lam))).softmax(-1)
 
 
 def soft_mean(values: Tensor, lam: Tensor, kind: str) -> Tensor:
     """[..., N] -> [...]: the mean of the given kind under the weights softmax(λ·values).
 
-    Every term is taken relative to the largest value. Otherwise λ multiplies rounding error in the gradient.
+    Every term is taken relative to the heaviest value. Otherwise λ multiplies rounding error in the gradient.
     """
-    largest = values.detach().amax(-1, keepdim=True)
-    weights = soft_weights(values, lam)
+    heaviest = _heaviest(values, lam)
+    weights = (lam * (values - heaviest)).softmax(-1)
 
     def weighted(terms: Tensor) -> Tensor:
         return (weights * terms).sum(-1, keepdim=True)
 
     if kind == "arithmetic":
-        return (largest + weighted(values - largest)).squeeze(-1)
+        return (heaviest + weighted(values - heaviest)).squeeze(-1)
 
     sizes = values.abs().clamp_min(MAGNITUDE_FLOOR)
-    anchor = largest.abs().clamp_min(MAGNITUDE_FLOOR)
+    anchor = heaviest.abs().clamp_min(MAGNITUDE_FLOOR)
     if kind == "geometric":
         # log(size / anchor): log1p keeps near ties exact, and log keeps tiny ratios finite.
         change = (sizes - anchor) / anchor
@@ -63,7 +70,7 @@ def soft_mean(values: Tensor, lam: Tensor, kind: str) -> Tensor:
         ratios_less_one = ((anchor - sizes) / sizes).where(sizes < 2 * anchor, anchor / sizes - 1)
         size = anchor / (1 + weighted(ratios_less_one))
     negative = (values < 0).any(-1, keepdim=True)
-    sign = (1.0 - 2.0 * negative).masked_fill(negative & (largest > 0), float("nan"))
+    sign = (1.0 - 2.0 * negative).masked_fill(negative & (values > 0).any(-1, keepdim=True), float("nan"))
     return (sign * size).squeeze(-1)
 
 
@@ -89,4 +96,16 @@ _ROWS = (
     Aggregate("f-boost", _largest, _LOG_LOSS, boosts=True, sees_booster=True),
     Aggregate("p-boost", _largest, _LOG_LOSS, boosts=True),
 )
-AGGREGATES = {row.name: row for row in _ROWS}
+AGGREGATES = Table("aggregate", _ROWS)
+
+
+def register_aggregate(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+    """Make `Config(aggregate=name)` join the discriminators' losses by your own differentiable torch function.
+
+    A checkpoint holds only the name, so register it in every process that trains the run.
+
+    Args:
+        name: any but a built-in aggregate's.
+        function: from the losses [N] and λ [] to the generator's loss F []. If it uses λ, then λ can be learned.
+    """
+    AGGREGATES.register(Aggregate(name, function, has_lam=True), function)

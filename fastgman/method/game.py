@@ -11,8 +11,6 @@ from .formulas import log_loss
 from .objectives import Objective
 from .stats import Stats
 
-INITIAL_RAW_LAM = -2.0  # Λ, of λ = softplus(Λ)
-
 
 class Outcome(NamedTuple):
     """The generator's side of a game."""
@@ -29,7 +27,7 @@ class Game(NamedTuple):
     objective: Objective
     aggregate: Aggregate
     epsilon: float
-    lam: float  # unless it is learned
+    lam: float | Tensor  # unless it is learned; a tensor [] when the device computes it from a schedule
     learns_lam: bool
     lam_reward: float
     booster: Booster | None
@@ -48,9 +46,11 @@ class Game(NamedTuple):
 
         return -self.objective.value(real, fake, weighted_log_loss).sum()
 
+    def losses(self, real: Tensor, fake: Tensor, values: Tensor) -> Tensor:
+        return self.objective.loss(real, fake, self._log_loss) if self.objective.loss else values
+
     def outcome(self, real: Tensor, fake: Tensor, values: Tensor, raw_lam: Tensor) -> Outcome:
-        objective = self.objective
-        losses = objective.loss(real, fake, self._log_loss) if objective.loss else values
+        objective, losses = self.objective, self.losses(real, fake, values)
         if not (self.booster and self.aggregate.sees_booster):
             return self.aggregated(losses, raw_lam)
         loss_of = objective.loss or objective.value
@@ -58,7 +58,10 @@ class Game(NamedTuple):
         return self.aggregated(boosters_loss, raw_lam)._replace(losses=losses)
 
     def aggregated(self, losses: Tensor, raw_lam: Tensor) -> Outcome:
-        lam = torch.nn.functional.softplus(raw_lam) if self.learns_lam else losses.new_full((), self.lam)
+        if self.learns_lam:
+            lam = torch.nn.functional.softplus(raw_lam)
+        else:
+            lam = self.lam if isinstance(self.lam, Tensor) else losses.new_full((), self.lam)
         aggregate = self.aggregate.function(losses, lam)
         minimised = aggregate - self.lam_reward * lam if self.learns_lam else aggregate
         return Outcome(minimised, aggregate, losses, lam)
@@ -73,9 +76,22 @@ class Game(NamedTuple):
 
     @torch.no_grad()
     def stats(
-        self, values: Tensor, outcome: Outcome, d_losses: Tensor, d_logits: Tensor, samples: Tensor, penalties: Tensor
+        self,
+        real: Tensor,
+        fake: Tensor,
+        values: Tensor,
+        outcome: Outcome,
+        d_losses: Tensor,
+        d_logits: Tensor,
+        samples: Tensor,
+        penalties: Tensor,
     ) -> Stats:
         """`d_losses` and `d_logits` are the derivatives of F by the losses and by the fake logits."""
+        real_logits, fake_logits = real.mean(1), fake.mean(1)
+        boundary = self.objective.boundary
+        middle = (real_logits + fake_logits)[:, None] / 2 if boundary is None else boundary
+        # A logit on the boundary counts as half right.
+        lead = (real - middle).sign() - (fake - middle).sign()
         return Stats(
             values=values,
             losses=outcome.losses,
@@ -85,6 +101,9 @@ class Game(NamedTuple):
             signal=torch.linalg.vector_norm(d_logits, 1),
             fake_mean=samples.mean(),
             penalties=penalties,
+            real_logits=real_logits,
+            fake_logits=fake_logits,
+            accuracy=0.5 + lead.mean(1) / 4,
         )
 
     def _log_loss(self, logits: Tensor, real: bool) -> Tensor:

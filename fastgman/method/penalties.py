@@ -24,7 +24,7 @@ class Penalty:
 
 class WeightedPenalty(NamedTuple):
     kind: Penalty
-    weight: float
+    weight: float | Tensor  # a tensor [] when the device computes it from a schedule
 
     def of(self, squares: Tensor) -> Tensor:
         """Squared norms of ∂logit/∂image on the penalised blocks [N, S, B] -> [N], weight included."""

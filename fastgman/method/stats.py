@@ -27,6 +27,12 @@ class Stats(NamedTuple):
     """[] The mean of the generator's samples."""
     penalties: Tensor
     """[N] What each discriminator paid in its last update, weight included."""
+    real_logits: Tensor
+    """[N] Each discriminator's mean logit on the real samples."""
+    fake_logits: Tensor
+    """[N] Each discriminator's mean logit on the fakes."""
+    accuracy: Tensor
+    """[N] The share of real and fake samples that each discriminator puts on the right side: 0.5 is a guess."""
 
     @classmethod
     def row_length(cls, discriminators: int) -> int:

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from math import prod
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..utils.devices import CPU, seeded
-from .spec import BASE_SIDE, NORM_EPS, NORM_MOMENTUM, Layer, RunSpec
+from .conditioning import AppendLabels, Conditional, ProjectionHead, call_layer
+from .layers import NORM_EPS, NORM_MOMENTUM, Layer
+from .spec import RunSpec
 
 NORMAL_DEVIATION = 0.02
 
@@ -50,9 +53,12 @@ def copy_of(module: AnyModule, device: torch.device | None = None, dtype: torch.
 def _generator(spec: RunSpec) -> nn.Sequential:
     """[B, latent_dim] -> [B, C, H, W] in [-1, 1]."""
     config, layers = spec.config, spec.generator_layers
-    network = nn.Sequential()
-    network.add_module("project", nn.Linear(config.latent_dim, config.width * BASE_SIDE**2, bias=False))
-    network.add_module("unflatten", nn.Unflatten(1, (config.width, BASE_SIDE, BASE_SIDE)))
+    classes, first_map = len(spec.classes), (config.width, *layers[0].lo_res_size)
+    network = Conditional() if classes else nn.Sequential()
+    if classes:
+        network.add_module("labels", AppendLabels(classes))
+    network.add_module("project", nn.Linear(config.latent_dim + classes, prod(first_map), bias=False))
+    network.add_module("unflatten", nn.Unflatten(1, first_map))
     for k, (hi_res, lo_res, _) in enumerate(layers):
         network.add_module(f"norm{k}", nn.BatchNorm2d(lo_res, NORM_EPS, NORM_MOMENTUM))
         network.add_module(f"relu{k}", nn.ReLU())
@@ -66,32 +72,43 @@ def built_in_discriminators(spec: RunSpec) -> nn.ModuleList:
     config, rates = spec.config, spec.dropout_rates
     return nn.ModuleList(
         _initialised(
-            discriminator(spec.discriminator_layers(index), config.slope, rate if any(rates) else None),
+            discriminator(
+                spec.discriminator_layers(index), config.slope, rate if any(rates) else None, len(spec.classes)
+            ),
             he_slope=config.slope if config.init == "he" else None,
         )
         for index, rate in enumerate(rates)
     )
 
 
-def discriminator(layers: Sequence[Layer], slope: float, dropout: float | None) -> nn.Sequential:
+def discriminator(layers: Sequence[Layer], slope: float, dropout: float | None, classes: int = 0) -> nn.Sequential:
     """[B, C, H, W] -> logits [B]."""
-    network = nn.Sequential()
+    network = Conditional() if classes else nn.Sequential()
     for k, (hi_res, lo_res, _) in enumerate(layers):
         network.add_module(f"conv{k}", nn.Conv2d(hi_res, lo_res, 4, 2, 1))
         network.add_module(f"relu{k}", nn.LeakyReLU(slope) if slope else nn.ReLU())
         if dropout is not None:
             network.add_module(f"dropout{k}", nn.Dropout(dropout))
-    network.add_module("flatten", nn.Flatten())
-    network.add_module("head", nn.Linear(layers[-1].lo_res_channels * layers[-1].lo_res_side ** 2, 1))
+    _, channels, size = layers[-1]
+    if classes:
+        network.add_module("head", ProjectionHead(channels, prod(size), classes))
+    else:
+        network.add_module("flatten", nn.Flatten())
+        network.add_module("head", nn.Linear(channels * prod(size), 1))
     network.add_module("squeeze", nn.Flatten(0))
     return network
 
 
-def forward_with_masks(network: nn.Module, images: Tensor, masks: Sequence[Tensor]) -> Tensor:
+def forward_with_masks(
+    network: nn.Module, images: Tensor, masks: Sequence[Tensor], labels: Tensor | None = None
+) -> Tensor:
     """A built-in discriminator's logits, with given dropout masks [H, W, B, C] in place of its own draws."""
     x, remaining = images, iter(masks)
     for layer in network.children():
-        x = x * next(remaining).permute(2, 3, 0, 1) / (1 - layer.p) if isinstance(layer, nn.Dropout) else layer(x)
+        if isinstance(layer, nn.Dropout):
+            x = x * next(remaining).permute(2, 3, 0, 1) / (1 - layer.p)
+        else:
+            x = call_layer(layer, x, labels)
     return x
 
 

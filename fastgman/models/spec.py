@@ -1,60 +1,54 @@
-"""A run, resolved: what each "auto" means, and the layer tables from which modules and engine are built."""
+"""A run, resolved: this is the one place that says what each "auto" means."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import ceil
-from typing import NamedTuple
+from math import expm1, log
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..config.schedules import Points
 from ..config.settings import Config
+from ..errors import SettingError
 from ..method.aggregates import AGGREGATES
 from ..method.boosting import Booster
 from ..method.game import Game
 from ..method.objectives import OBJECTIVES
 from ..method.penalties import PENALTIES, WeightedPenalty
+from ..method.probes import check_aggregate, check_objective
 from ..utils.devices import has_bf16
+from .layers import DIVERSE_SHAPES, Family, Layer, layers_for, rounded_rate
 
-BASE_SIDE = 4  # of the generator's first feature map
-LEAST_CHANNELS = 4
-DROPOUT_LEVELS = 256  # one random byte decides each unit, so rates are multiples of 1/256
-NORM_MOMENTUM, NORM_EPS = 0.1, 1e-5
-
-# The paper's mix of discriminators, as (convolutions left out, divisor of the widths).
-_SHAPES = ((0, 1), (1, 1), (0, 2), (0, 4))
-
-
-def rounded_rate(rate: float) -> float:
-    """The nearest dropout rate that a byte can give, but neither 0 for a positive rate nor 1."""
-    return min(max(round(rate * DROPOUT_LEVELS), 1), DROPOUT_LEVELS - 1) / DROPOUT_LEVELS if rate > 0 else 0.0
-
-
-class Layer(NamedTuple):
-    """A 4×4, stride-2 convolution between a map and one of half its resolution, in either direction."""
-
-    hi_res_channels: int
-    lo_res_channels: int
-    lo_res_side: int
-
-
-class Family(NamedTuple):
-    """Discriminators of one shape, which the engine runs as one group."""
-
-    members: range
-    layers: tuple[Layer, ...]
-
-    @property
-    def rows(self) -> slice:
-        """Selects the members from a tensor [N, ...] without a copy."""
-        return slice(self.members.start, self.members.stop, self.members.step)
+_AUTO_RATE_DIVISOR = 3  # discriminator_lr="auto" is lr over this
 
 
 class AdamSpec(NamedTuple):
-    lr: float
+    lr: float | Tensor  # a tensor [] when the device computes it from a schedule
     betas: tuple[float, float]
     clip: float | None = None  # the weights are clamped to ±clip after each update
     ema: float | None = None  # the half-life of their running average, as a share of the steps so far
+
+
+class StepSpec(NamedTuple):
+    """The formulas and the rates of a step."""
+
+    game: Game
+    penalty: WeightedPenalty | None
+    generator_adam: AdamSpec
+    discriminator_adam: AdamSpec
+
+    def with_scheduled(self, values: Mapping[str, float | Tensor]) -> Self:
+        """With these values of the scheduled settings."""
+        game, penalty, generator, discriminators = self
+        return self._replace(
+            game=game._replace(lam=values.get("lam", game.lam)),
+            penalty=penalty._replace(weight=values.get("penalty_weight", penalty.weight)) if penalty else None,
+            generator_adam=generator._replace(lr=values.get("lr", generator.lr)),
+            discriminator_adam=discriminators._replace(lr=values.get("discriminator_lr", discriminators.lr)),
+        )
 
 
 class Absent(nn.ModuleList):
@@ -66,15 +60,76 @@ class RunSpec:
     """A config applied to samples of one shape, with any networks of the user's in place of the built-in ones."""
 
     config: Config
-    shape: tuple[int, ...]  # of one sample: [C, S, S] unless both networks are the user's
+    shape: tuple[int, ...]  # of one sample: [C, H, W] unless both networks are the user's
     pixels: bool = True  # whether the data are uint8, which the networks see as [-1, 1]
     generator: nn.Module | None = None
     discriminators: nn.ModuleList | None = None
+    classes: tuple[str, ...] = ()  # their names, if the run is conditional
+    class_counts: tuple[int, ...] = ()  # how many of the training samples each class has
 
     def __post_init__(self) -> None:
-        if self.config.penalty == "auto":  # users' modules may have no second derivative
-            penalty = OBJECTIVES[self.config.objective].usual_penalty if self.discriminators is None else None
-            object.__setattr__(self, "config", replace(self.config, penalty=penalty))
+        config = self.config
+        if config.penalty == "auto":  # users' modules may have no second derivative
+            penalty = OBJECTIVES[config.objective].usual_penalty if self.discriminators is None else None
+            object.__setattr__(self, "config", replace(config, penalty=penalty))
+        if (config.augment or config.mirror) and len(self.shape) != 3:
+            setting = "augment" if config.augment else "mirror"
+            raise SettingError(f"{setting} needs samples of shape [C, H, W], and these have shape {list(self.shape)}")
+        if config.conditional and not self.classes:
+            raise SettingError("conditional=True needs data with labels")
+
+    @property
+    def channels(self) -> int:
+        return self.shape[0]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.shape[1], self.shape[2]
+
+    @property
+    def own_networks(self) -> dict[str, nn.Module]:
+        networks = {"generator": self.generator, "discriminators": self.discriminators}
+        return {name: network for name, network in networks.items() if network is not None}
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether a step may draw from the global generators."""
+        built_in = self.config.objective in OBJECTIVES.built_in and self.config.aggregate in AGGREGATES.built_in
+        return bool(self.own_networks) or not built_in
+
+    def compute_dtype(self, device: torch.device) -> torch.dtype:
+        """bf16 holds as many digits as a pixel has, and too few for data in general."""
+        precision = self.config.precision
+        bf16 = precision == "bf16" or (precision == "auto" and self.pixels and has_bf16(device))
+        return torch.bfloat16 if bf16 else torch.float32
+
+    @cached_property
+    def generator_layers(self) -> tuple[Layer, ...]:
+        """From the first map to the image."""
+        return layers_for(self.shape, self.config.width, self.config.min_width)[::-1]
+
+    @cached_property
+    def families(self) -> tuple[Family, ...]:
+        if self.discriminators is not None:
+            return ()
+        config, families = self.config, []
+        shapes = DIVERSE_SHAPES[: config.discriminators if config.diverse else 1]
+        for first, (left_out, divisor) in enumerate(shapes):
+            layers = layers_for(self.shape, config.width // divisor, config.min_width)
+            families.append(Family(range(first, config.discriminators, len(shapes)), layers[: len(layers) - left_out]))
+        return tuple(families)
+
+    def discriminator_layers(self, index: int) -> tuple[Layer, ...]:
+        """From the image to the map that the linear head reads."""
+        return self.families[index % len(self.families)].layers
+
+    @cached_property
+    def dropout_rates(self) -> tuple[float, ...]:
+        """One for each discriminator, spread evenly over the range. A lone discriminator gets its middle."""
+        dropout, count = self.config.dropout or 0.0, self.config.discriminators
+        first, last = dropout if isinstance(dropout, tuple) else (dropout, dropout)
+        rates = [first + (last - first) * (index / (count - 1) if count > 1 else 0.5) for index in range(count)]
+        return tuple(map(rounded_rate, rates))
 
     @cached_property
     def penalty(self) -> WeightedPenalty | None:
@@ -89,71 +144,55 @@ class RunSpec:
 
     @cached_property
     def discriminator_adam(self) -> AdamSpec:
-        lr, given = self.config.lr, self.config.discriminator_lr
-        return AdamSpec(lr / 3 if given == "auto" else float(given or lr), self.config.betas, clip=self.config.clip)
+        return AdamSpec(self._discriminator_lr(self.config.lr), self.config.betas, clip=self.config.clip)
 
-    def compute_dtype(self, device: torch.device) -> torch.dtype:
-        """bf16 holds as many digits as a pixel has, and too few for data in general."""
-        precision = self.config.precision
-        bf16 = precision == "bf16" or (precision == "auto" and self.pixels and has_bf16(device))
-        return torch.bfloat16 if bf16 else torch.float32
+    @cached_property
+    def lam_adam(self) -> AdamSpec | None:
+        """None where Λ shares the generator's Adam."""
+        return AdamSpec(self.config.lam_lr, self.config.betas) if self.config.lam_lr else None
 
-    def new_game(self, like: Tensor) -> Game:
-        """`like` gives the device and dtype of the booster's state."""
+    @property
+    def initial_raw_lam(self) -> float:
+        """Λ, of λ = softplus(Λ)."""
+        return self.config.lam_init + log(-expm1(-self.config.lam_init))
+
+    @cached_property
+    def schedule(self) -> dict[str, Points]:
+        """Every setting that changes from step to step. A rate that follows `lr` follows its schedule too."""
         config = self.config
-        return Game(
-            OBJECTIVES[config.objective],
-            AGGREGATES[config.aggregate],
-            config.epsilon,
-            lam=float(config.lam) if config.has_lam and not config.learns_lam else 0.0,
-            learns_lam=config.learns_lam,
-            lam_reward=config.lam_reward,
-            booster=Booster.initial(config.discriminators, config.epsilon, like) if config.boosts else None,
-        )
+        schedule = dict(config.schedule or {})
+        if "lr" in schedule and config.discriminator_lr in ("auto", None):
+            following = tuple((step, self._discriminator_lr(lr)) for step, lr in schedule["lr"])
+            schedule.setdefault("discriminator_lr", following)
+        if not config.has_lam:
+            schedule.pop("lam", None)
+        return schedule
 
-    @property
-    def channels(self) -> int:
-        return self.shape[0]
+    def scheduled_at(self, steps_done: int) -> dict[str, float]:
+        """The scheduled settings in the step that follows so many."""
+        return {name: float(np.interp(steps_done, *np.transpose(points))) for name, points in self.schedule.items()}
 
-    @property
-    def side(self) -> int:
-        return self.shape[1]
+    def new_booster(self, like: Tensor) -> Booster | None:
+        config = self.config
+        return Booster.initial(config.discriminators, config.epsilon, like) if config.boosts else None
 
-    @property
-    def own_networks(self) -> dict[str, nn.Module]:
-        networks = {"generator": self.generator, "discriminators": self.discriminators}
-        return {name: network for name, network in networks.items() if network is not None}
+    def new_game(self, like: Tensor, steps_done: int = 0) -> Game:
+        """`like` gives the device and the dtype. A registered objective or aggregate is tried here."""
+        config = self.config
+        objective, aggregate = OBJECTIVES[config.objective], AGGREGATES[config.aggregate]
+        learns_lam = config.learns_lam
+        if aggregate.name not in AGGREGATES.built_in:
+            learns_lam &= check_aggregate(aggregate, config.discriminators, like)
+        lam = config.lam_init if config.lam == "learned" else float(config.lam)
+        lam = self.scheduled_at(steps_done).get("lam", lam) if aggregate.has_lam else 0.0
+        game = Game(objective, aggregate, config.epsilon, lam, learns_lam, config.lam_reward, self.new_booster(like))
+        if objective.name not in OBJECTIVES.built_in:
+            check_objective(game, config.discriminators, config.batch_size, like)
+        return game
 
-    @cached_property
-    def generator_layers(self) -> tuple[Layer, ...]:
-        """From the 4×4 map to the image."""
-        return self._layers(self.config.width)[::-1]
+    def new_step(self, like: Tensor) -> StepSpec:
+        return StepSpec(self.new_game(like), self.penalty, self.generator_adam, self.discriminator_adam)
 
-    @cached_property
-    def families(self) -> tuple[Family, ...]:
-        if self.discriminators is not None:
-            return ()
-        count = self.config.discriminators
-        shapes = _SHAPES[:count] if self.config.diverse else _SHAPES[:1]
-        return tuple(
-            Family(range(first, count, len(shapes)), self._layers(self.config.width // divisor)[: -left_out or None])
-            for first, (left_out, divisor) in enumerate(shapes)
-        )
-
-    def discriminator_layers(self, index: int) -> tuple[Layer, ...]:
-        """From the image to the map that the linear head reads."""
-        return self.families[index % len(self.families)].layers
-
-    @cached_property
-    def dropout_rates(self) -> tuple[float, ...]:
-        """One for each discriminator, spread evenly over the range. A lone discriminator gets its middle."""
-        dropout, count = self.config.dropout or 0.0, self.config.discriminators
-        first, last = dropout if isinstance(dropout, tuple) else (dropout, dropout)
-        rates = [first + (last - first) * (index / (count - 1) if count > 1 else 0.5) for index in range(count)]
-        return tuple(map(rounded_rate, rates))
-
-    def _layers(self, width: int) -> tuple[Layer, ...]:
-        depth = (self.side // BASE_SIDE).bit_length() - 1
-        hidden = [max(LEAST_CHANNELS, ceil(width / 2**halvings)) for halvings in reversed(range(depth))]
-        channels = [self.channels, *hidden]
-        return tuple(Layer(channels[k], channels[k + 1], self.side >> (k + 1)) for k in range(depth))
+    def _discriminator_lr(self, lr: float) -> float:
+        given = self.config.discriminator_lr
+        return lr / _AUTO_RATE_DIVISOR if given == "auto" else float(given or lr)

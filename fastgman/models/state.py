@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from ..method.boosting import Booster
-from ..method.game import INITIAL_RAW_LAM
 from .networks import Networks
 from .spec import RunSpec
 
@@ -23,6 +22,7 @@ class Batch(NamedTuple):
 
     real: Any = None  # float32, with pixels in [-1, 1]
     latents: Any = None  # float32 [M, latent_dim]
+    labels: Any = None  # int64 [M], of both the real sample and the fake; given with `real` or not at all
 
 
 DRAWN = Batch()
@@ -73,9 +73,9 @@ def copied(state: State) -> State:
 def initial_state(spec: RunSpec) -> State:
     networks = Networks(spec)
     weights = {name: weight.detach() for name, weight in weights_of(networks).items()}
-    weights[RAW_LAM] = torch.tensor(INITIAL_RAW_LAM, dtype=torch.float32, device="cpu")
+    weights[RAW_LAM] = torch.tensor(spec.initial_raw_lam, dtype=torch.float32, device="cpu")
     state = tensors_of(networks) | weights | {STEP: torch.tensor(0, device="cpu")}
-    state |= booster_state(spec.new_game(weights[RAW_LAM]).booster)
+    state |= booster_state(spec.new_booster(weights[RAW_LAM]))
     for name, weight in weights.items():
         state[ADAM_MEAN + name], state[ADAM_SQUARE + name] = torch.zeros_like(weight), torch.zeros_like(weight)
         if spec.config.ema and name.startswith(GENERATOR):

@@ -12,8 +12,9 @@ from ..config.rules import check_names
 from ..config.settings import Config
 from ..data.samples import BUILT_IN_SHAPES, is_built_in_shape
 from ..errors import SettingError
+from ..models.layers import Layer, rounded_rate
 from ..models.networks import built_in_discriminators, discriminator
-from ..models.spec import Layer, RunSpec, rounded_rate
+from ..models.spec import RunSpec
 from .stack_module import StackModule
 
 _SETTINGS = ("discriminators", "width", "diverse", "dropout", "slope", "init")
@@ -76,7 +77,7 @@ class DiscriminatorBank(torch.nn.Module):
     def _adopt(self, discriminators: Iterable[torch.nn.Module]) -> None:
         modules = list(discriminators)
         forms = [_form(index, module) for index, module in enumerate(modules)]
-        shapes = {(layers[0].hi_res_channels, *(2 * layers[0].lo_res_side,) * 2) for layers, _, _ in forms}
+        shapes = {(layers[0].hi_res_channels, *(2 * side for side in layers[0].lo_res_size)) for layers, _, _ in forms}
         if len(shapes) != 1:
             raise SettingError(f"a bank needs discriminators for one shape of image; these take {sorted(shapes)}")
         self.image_shape = shapes.pop()
@@ -100,7 +101,9 @@ def _form(index: int, module: torch.nn.Module) -> tuple[tuple[Layer, ...], float
     heads = [part for part in parts if type(part) is torch.nn.Linear]
     if convs and heads:
         side = isqrt(heads[0].in_features // convs[-1].out_channels)
-        layers = tuple(Layer(c.in_channels, c.out_channels, side << (len(convs) - 1 - k)) for k, c in enumerate(convs))
+        layers = tuple(
+            Layer(c.in_channels, c.out_channels, (side << (len(convs) - 1 - k),) * 2) for k, c in enumerate(convs)
+        )
         slope = getattr(parts[1], "negative_slope", 0.0)
         rate = next((part.p for part in parts if type(part) is torch.nn.Dropout), None)
         with torch.device("meta"):

@@ -12,8 +12,8 @@ from ..data.batches import drop_levels, new_masks
 from ..engine.dispatch.plan import PlannedOps, planned_ops
 from ..engine.flat import Slot
 from ..engine.stack import Stack, stack_layout
+from ..models.layers import DROPOUT_LEVELS, Layer
 from ..models.networks import discriminator, forward_with_masks
-from ..models.spec import DROPOUT_LEVELS, Layer
 from ..ops import Ops
 from ..ops.activations import Activation
 from ..ops.layout import as_images
@@ -100,14 +100,14 @@ class _Call:
         ops = _ops_for(weights[0])
         groups, batch = len(images), padded_batch(self._batch) if isinstance(ops, PlannedOps) else self._batch
 
-        def new_map(side: int, channels: int) -> Tensor:
-            return images.new_empty((groups, 1, side, side, batch, channels), dtype=dtype)  # of one block
+        def new_map(size: tuple[int, int], channels: int) -> Tensor:
+            return images.new_empty((groups, 1, *size, batch, channels), dtype=dtype)  # of one block
 
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             self._slots = module.slots(weights)
             for slot in self._slots.values():
                 slot.compute_weight = slot.weight.to(dtype)
-            self._images = new_map(images.shape[-1], images.shape[2])
+            self._images = new_map((images.shape[3], images.shape[4]), images.shape[2])
             if batch > self._batch:
                 self._images.zero_()
             as_images(self._images)[:, 0, : self._batch] = images

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from . import bank_ends, convolutions, generator_layers, losses, optimiser, random
+from ..models import conditioning
+from . import bank_ends, convolutions, generator_layers, losses, optimiser, random, schedule
 
 Result = TypeVar("Result")
 
@@ -22,8 +23,10 @@ class NoKernelError(Exception):
 class Ops:
     """One implementation of each op, in the order of a step: the twin, unless a plan has put a kernel in its place."""
 
+    interpolate: Callable[..., None] = schedule.interpolate
     gather: Callable[..., Tensor] = random.gather
     uniform: Callable[..., Tensor] = random.uniform
+    append_labels: Callable[..., Tensor] = conditioning.append_labels
     project_norm: Callable[..., None] = generator_layers.project_norm
     transpose_norm: Callable[..., None] = generator_layers.transpose_norm
     transpose_tanh: Callable[..., None] = generator_layers.transpose_tanh
@@ -34,8 +37,10 @@ class Ops:
     loss: Callable[..., None] = losses.loss
     conv_transpose: Callable[..., None] = convolutions.conv_transpose
     penalty: Callable[..., None] = losses.penalty
+    scale_add: Callable[..., None] = losses.scale_add
     weight_gradient: Callable[..., None] = convolutions.weight_gradient
     linear_head_gradient: Callable[..., None] = bank_ends.linear_head_gradient
+    embedding_gradient: Callable[..., None] = bank_ends.embedding_gradient
     tanh_backward: Callable[..., None] = generator_layers.tanh_backward
     conv_norm_backward: Callable[..., None] = generator_layers.conv_norm_backward
     project_gradient: Callable[..., None] = generator_layers.project_gradient

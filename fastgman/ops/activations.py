@@ -34,7 +34,8 @@ def store(out: Tensor, chunk: Chunk, x: Tensor, activation: Activation | None) -
         target.copy_(x)
         return
     if x.is_cpu and not x.is_contiguous():  # a CPU is very slow on a few interleaved channels
-        x = x.contiguous() if activation.activations is out else target.copy_(x)
+        in_place = activation.activations is not None and activation.activations.data_ptr() == out.data_ptr()
+        x = x.contiguous() if in_place else target.copy_(x)
     if activation.activations is None:
         torch.ops.aten.leaky_relu.out(x, activation.slope, out=target)
     else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..models.spec import NORM_EPS, NORM_MOMENTUM
+from ..models.layers import NORM_EPS, NORM_MOMENTUM
 from .access import Output, Updated
 from .cpu import narrow_norm
 

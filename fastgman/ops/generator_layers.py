@@ -5,6 +5,8 @@ from typing import Annotated, NamedTuple
 import torch
 from torch import Tensor
 
+from ..method.augmentation import Augmentation
+from ..method.formulas import widen
 from .access import Access, Filters, Output
 from .batch_norm import Norm, NormGradients, norm_relu, norm_relu_backward
 from .convolutions import conv, conv_transpose
@@ -16,18 +18,20 @@ class ImageGrads(NamedTuple):
 
     gradients: Tensor  # [N or batches, B, ...]
     weights: Tensor | None = None  # [N, B]: ∂F/∂logit, if the gradients are those of the logits
+    augmentation: Augmentation | None = None  # if the gradients are by the augmented samples
 
     def total(self, batches: int) -> Tensor:
         """∂F/∂samples [batches, B, ...]."""
         if self.weights is None:
             return self.gradients
-        each = as_map(self.gradients) * self.weights[:, None, None, :, None]
+        gradients = self.augmentation.adjoint(widen(self.gradients)) if self.augmentation else self.gradients
+        each = as_map(gradients) * self.weights[:, None, None, :, None]
         return as_images(each if len(each) == batches else each.sum(0, keepdim=True))
 
 
 def project_norm(latents: Tensor, weight: Filters, norm: Norm) -> None:
-    """Latents [S·B, L] times a weight [4, 4, C, L], then batch norm and ReLU."""
-    x = norm.x[0].movedim(3, 1)  # [S, B, 4, 4, C]
+    """Latents [S·B, L] times a weight [H, W, C, L], then batch norm and ReLU."""
+    x = norm.x[0].movedim(3, 1)  # [S, B, H, W, C]
     x.copy_((latents.to(weight.dtype) @ weight.flatten(0, 2).T).view(x.shape))
     norm_relu(norm)
 

@@ -10,7 +10,8 @@ from ..method.game import Game
 from ..method.penalties import WeightedPenalty
 from ..method.stats import Stats
 from ..utils.torch_internals import foreach_copy_
-from .access import Access, Output
+from .access import Access, Output, Updated
+from .layout import per_image
 
 
 class GeneratorSide(NamedTuple):
@@ -41,7 +42,7 @@ def loss(game: Game, real: Tensor, fake: Tensor, d_logits: Output | None, genera
     outcome = game.outcome(real, fake, values, raw_lam)
     inputs = fake, raw_lam, outcome.losses
     d_fake, d_raw_lam, d_losses = torch.autograd.grad(outcome.minimised, inputs, materialize_grads=True)
-    stats = game.stats(values, outcome, d_losses, d_fake, generator.samples, generator.stats.penalties)
+    stats = game.stats(real, fake, values, outcome, d_losses, d_fake, generator.samples, generator.stats.penalties)
     targets = [generator.d_logits, generator.d_raw_lam, *generator.stats]
     foreach_copy_(targets, [source.detach() for source in (d_fake, d_raw_lam, *stats)])
 
@@ -52,3 +53,8 @@ def penalty(penalty: WeightedPenalty, gradients: Tensor, d_gradients: Output, ou
     penalties = penalty.of(gradients.square().sum((2, 3)).sum(-1))
     d_gradients.copy_(torch.autograd.grad(penalties.sum(), gradients)[0].detach())
     out.copy_(penalties.detach())
+
+
+def scale_add(x: Updated, scale: Tensor, addend: Tensor) -> None:
+    """Multiply each image of a map by its `scale` [G, S, B], and add another map."""
+    torch.addcmul(addend, per_image(scale.to(x.dtype)), x, out=x)

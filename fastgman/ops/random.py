@@ -61,13 +61,34 @@ def uniform(key: int, update: Tensor, shape: tuple[int, ...]) -> Tensor:
 def dropout_masks(keys: Tensor, update: Tensor, levels: Tensor, masks: tuple[Output, ...]) -> None:
     """Fill uint8 maps, each from its own key, with 1 where a random byte reaches its group's level in uint8 [G]."""
     for key, mask in zip(keys, masks, strict=True):
-        random_words(key, update, mask.view(-1).view(torch.int64))
+        if mask.numel() % 8 == 0:
+            random_words(key, update, mask.view(-1).view(torch.int64))
+        else:  # a small map of odd sides ends inside a word
+            words = update.new_empty(mask.numel() // 8 + 1)
+            random_words(key, update, words)
+            mask.view(-1).copy_(words.view(torch.uint8)[: mask.numel()])
         mask.ge_(levels.view(-1, 1, 1, 1, 1, 1))
 
 
-def gather(key: int, update: Tensor, data: Dataset, count: int, ranks: Ranks) -> Tensor:
-    """This rank's `count` samples of the update, as the networks see them."""
-    return as_network_input(data[shuffled_indices(key, update, count, len(data), ranks)])
+def gather(key: int, update: Tensor, data: Dataset, count: int, ranks: Ranks, mirror: bool = False) -> Tensor:
+    """This rank's `count` samples of the update as the networks see them, or their int64 labels."""
+    places = key, update, count, len(data), ranks
+    samples = data[shuffled_indices(*places)]
+    if mirror:
+        samples = torch.where(is_mirrored(*places)[:, None, None, None], samples.flip(-1), samples)
+    return samples if samples.dtype == torch.int64 else as_network_input(samples)
+
+
+def _positions(updates: Tensor, count: int, ranks: Ranks) -> Tensor:
+    """int64 [..., count]: how many samples all ranks have taken before each of this rank's."""
+    first = (updates[..., None] * ranks.size + ranks.rank) * count
+    return first + torch.arange(count, device=updates.device)
+
+
+def is_mirrored(key: int, updates: Tensor, count: int, total: int, ranks: Ranks = ALONE) -> Tensor:
+    """bool [..., count]: a coin for each of those samples, from the words of its epoch that the shuffle leaves."""
+    positions = _positions(updates, count, ranks)
+    return _mix_(_stream_starts(key, positions // total) + (3 * SHUFFLE_ROUNDS + positions % total) * GAMMA) < 0
 
 
 def shuffled_indices(key: int, updates: Tensor, count: int, total: int, ranks: Ranks = ALONE) -> Tensor:
@@ -75,8 +96,7 @@ def shuffled_indices(key: int, updates: Tensor, count: int, total: int, ranks: R
 
     Each permutation is a swap-or-not shuffle (Hoang, Morris and Rogaway, 2012), which places an index with no table.
     """
-    first = (updates[..., None] * ranks.size + ranks.rank) * count
-    positions = (first + torch.arange(count, device=updates.device)).flatten()
+    positions = _positions(updates, count, ranks).flatten()
     indices = positions % total
     numbers = torch.arange(3 * SHUFFLE_ROUNDS, device=updates.device)[:, None]
     words = _mix_(_stream_starts(key, positions // total) + numbers * GAMMA)  # one stream for each epoch

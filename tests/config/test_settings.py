@@ -21,7 +21,12 @@ def test_a_config_is_frozen():
         ("discriminators", 0, "an integer ≥ 1"),
         ("discriminators", True, "an integer ≥ 1"),
         ("batch_size", 2.5, "an integer ≥ 1"),
-        ("image_size", 28, "16, 32, 64, 128, 256"),
+        ("image_size", 28, "a multiple of 8 from 16 to 512"),
+        ("image_size", (64, 520), "the height and the width"),
+        ("augment", "color", "'translation', 'cutout', 'colour'"),
+        ("min_width", 0, "an integer ≥ 4"),
+        ("lam_init", 0, "> 0"),
+        ("schedule", [(0, 1)], "a mapping"),
         ("width", 24, "a multiple of 16"),
         ("diverse", "no", "True, False"),
         ("dropout", 1, "< 1"),
@@ -29,8 +34,8 @@ def test_a_config_is_frozen():
         ("objective", "wgan", "'minimax', 'nonsaturating'"),
         ("aggregate", "mean", "'arithmetic', 'geometric', 'harmonic', 'max'"),
         ("epsilon", 0.5, "< 0.5"),
-        ("lam", -1, "'learned'"),
-        ("lam", float("inf"), "a number ≥ 0"),
+        ("lam", "auto", "'learned'"),
+        ("lam", float("inf"), "a finite number"),
         ("lr", 0, "> 0"),
         ("lr", float("nan"), "> 0"),
         ("betas", 0.9, "two values"),
@@ -90,7 +95,7 @@ def test_the_papers_shapes_and_rates():
     paper = RunSpec(Config.preset("paper"), (1, 32, 32))
     widths = [[layer.lo_res_channels for layer in paper.discriminator_layers(i)] for i in range(5)]
     assert widths == [[32, 64, 128], [32, 64], [16, 32, 64], [8, 16, 32], [32, 64, 128]]
-    assert paper.generator_layers == ((64, 128, 4), (32, 64, 8), (1, 32, 16))
+    assert paper.generator_layers == ((64, 128, (4, 4)), (32, 64, (8, 8)), (1, 32, (16, 16)))
     assert paper.dropout_rates == pytest.approx([0.3, 0.4, 0.5, 0.6, 0.7], abs=1 / 512)
 
 
@@ -99,6 +104,28 @@ def test_halved_widths_round_up_and_stop_at_four():
     assert [layer.lo_res_channels for layer in layers] == [4, 5, 10, 20, 40, 80]
     assert RunSpec(Config(width=80, diverse=True), (3, 32, 32)).discriminator_layers(3)[0].lo_res_channels == 5
     assert RunSpec(Config(width=144, diverse=True), (3, 64, 64)).discriminator_layers(3)[0].lo_res_channels == 5
+
+
+def test_min_width_stops_the_halving_and_never_widens_the_smallest_map():
+    def widths(**settings):
+        return [layer.lo_res_channels for layer in RunSpec(Config(**settings), (3, 128, 128)).generator_layers]
+
+    assert widths(width=128, min_width=24) == [128, 64, 32, 24, 24]
+    assert widths(width=16, min_width=32) == [16] * 5
+
+
+@pytest.mark.parametrize(
+    ("size", "first"),
+    [((48, 48), (6, 6)), ((96, 96), (6, 6)), ((64, 128), (4, 8)), ((40, 16), (10, 4)), ((504, 512), (63, 64))],
+)
+def test_the_first_map_is_as_small_as_halving_allows(size, first):
+    assert RunSpec(Config(), (3, *size)).generator_layers[0].lo_res_size == first
+
+
+def test_augmentations_are_a_set():
+    assert Config(augment="cutout") == Config(augment=["cutout", "cutout"])
+    assert Config(augment=("colour", "translation")) == Config(augment=("translation", "colour"))
+    assert Config(augment=None) == Config()
 
 
 def test_what_auto_means():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastgman.data.batches import Draws
-from fastgman.data.feeds import Resident
+from fastgman.data.feeds import Resident, Streamed
 from fastgman.models.state import Batch
 from fastgman.ops import Ops, random
 from tests.support.common import noise_images, small_spec
@@ -69,10 +69,29 @@ def test_each_discriminator_drops_at_its_own_rate_and_independently():
     source = draws(batch_size=200, dropout=(0.3, 0.7))
 
     def masks(update):
-        return source.critic_pass(torch.tensor(update), Batch(torch.zeros(600)), torch.zeros(600)).masks[0]
+        return source.critic_pass(torch.tensor(update), Batch(torch.zeros(600)), torch.zeros(3, 200), None).masks[0]
 
     shallow, deep = (mask.clone() for mask in masks(0))
     assert shallow.double().flatten(1).mean(1).tolist() == pytest.approx([0.7, 0.5, 0.3], abs=0.005)
     later = masks(1)[0]
     pairs = [(shallow[0], shallow[1]), (shallow[0], later[0]), (shallow[0, 0], deep[0]), shallow[0].chunk(2)]
     assert all(correlation(*pair) < 0.015 for pair in pairs)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_mirroring_flips_half_of_the_images_anew_in_each_epoch_and_labels_stay_with_them(streamed):
+    config = small_spec(mirror=True, discriminators=1, batch_size=400).config
+    labels = torch.arange(400)
+    data = torch.stack([labels, -torch.ones(400)], 1).view(400, 1, 1, 2)
+    feed = Resident(data, config, Ops(), labels=labels)
+    if streamed:
+        feed = Streamed(data, config, data.device, Ops(), labels=labels)
+    feed.prepare(0)
+    flipped = torch.zeros(2, 400)
+    for epoch, update in enumerate(torch.arange(2)):
+        images, taken = feed.take(update).view(400, 2), feed.take_labels(update)
+        assert torch.equal(images, Resident(data, config, Ops()).take(update).view(400, 2))
+        assert torch.equal(images.amax(1), taken)
+        flipped[epoch, taken] = (images[:, 0] == -1).float()
+    assert flipped.mean(1).tolist() == pytest.approx([0.5, 0.5], abs=0.08)
+    assert correlation(*flipped) < 0.15

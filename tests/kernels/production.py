@@ -5,6 +5,9 @@ from dataclasses import replace
 import torch
 
 from bench.workloads import WORKLOADS, images_for
+from fastgman import Config, register_aggregate
+from fastgman.config.schedules import SCHEDULED
+from fastgman.config.settings import AUGMENTATIONS
 from fastgman.data.feeds import Resident
 from fastgman.engine.dispatch.availability import load_kernel
 from fastgman.engine.dispatch.plan import OPS
@@ -15,7 +18,8 @@ from fastgman.method.stats import Stats
 from fastgman.models.state import initial_state
 from fastgman.ops import Ops
 from fastgman.ops.losses import GeneratorSide
-from tests.support.common import small_spec
+from tests.support.backends import feed_of
+from tests.support.common import small_spec, spec_for
 
 KERNELS = Ops(**{name: load_kernel(name) for name in OPS})
 
@@ -38,14 +42,28 @@ def launch_all():
     # Triton compiles a size of 1 as a constant, so a lone discriminator on one image is a case of its own.
     engine_on_kernels(small_spec(discriminators=1, batch_size=1, width=64), torch.float32).step()
 
-    aggregates = ("geometric", "hypervolume", "max", "arithmetic", "harmonic", *["arithmetic"] * 4)
-    for objective, aggregate, count in zip(OBJECTIVES, aggregates, (1, 1024, 64, *[5] * 6), strict=True):
+    register_aggregate("own", lambda losses, lam: losses.mean())
+    aggregates = ("geometric", "hypervolume", "max", "arithmetic", "harmonic", "own", *["arithmetic"] * 4)
+    for objective, aggregate, count in zip(OBJECTIVES.built_in, aggregates, (1, 1024, 64, *[5] * 7), strict=True):
         spec = small_spec(objective=objective, aggregate=aggregate, discriminators=count, lam=1)
         logits, number = torch.zeros(count, 100), torch.zeros(())
         side = GeneratorSide(number, logits, logits, number, Stats.unpacked(torch.zeros(Stats.row_length(count))))
         KERNELS.loss(spec.new_game(number), logits, logits, torch.zeros(count, 2, 100), side)
 
+    launch_options()
     _launch_public_ops(6)
+
+
+def launch_options():
+    """The kernels and branches that augmentation, classes and schedules add."""
+    schedule = {name: [(0, 1), (9, 0)] for name in SCHEDULED}
+    options = {"conditional": True, "mirror": True, "schedule": schedule}
+    for settings in ({"augment": AUGMENTATIONS, "penalty": "gp"}, {}):
+        spec = spec_for(Config.preset("photos", **options, **settings), (3, 32, 32), classes=10)
+        names = ("interpolate", "gather", "append_labels", "pack_inputs", "linear_head", "loss", "penalty", "scale_add")
+        names += ("embedding_gradient", "tanh_backward", "adam", "uniform")
+        ops = Ops(**{name: getattr(KERNELS, name) if name in names else lambda *args: None for name in OPS})
+        Engine(spec, feed_of(spec, "cpu", ops), initial_state(spec), torch.bfloat16, ops).step()
 
 
 def _launch_public_ops(cases):

@@ -12,7 +12,6 @@ from fastgman.engine.dispatch.plan import OPS
 from fastgman.engine.dispatch.trials import Trial
 from fastgman.engine.step import Engine
 from fastgman.kernels import products, weight_gradient
-from fastgman.models.spec import RunSpec
 from fastgman.models.state import initial_state
 from fastgman.ops import NoKernelError, Ops
 from fastgman.ops.activations import Activation
@@ -22,7 +21,7 @@ from tests.support.backends import feed_of, uncaptured
 from tests.support.common import DEVICE, small_spec
 
 HALF = torch.bfloat16 if DEVICE.type == "cuda" else torch.float16  # the interpreter gets bf16 wrong
-LAYERS = [name for name in OPS if name not in ("gather", "uniform", "dropout_masks", "loss", "adam")]
+LAYERS = [name for name in OPS if name not in ("interpolate", "gather", "uniform", "dropout_masks", "loss", "adam")]
 
 
 def check(name, *args):
@@ -42,11 +41,14 @@ def check_a_step(spec, dtype):
     ops = Ops(**{name: partial(checked, name) for name in LAYERS})
     with deterministic_mode(DEVICE), uncaptured():
         Engine(spec, feed_of(spec, DEVICE), initial_state(spec), dtype, ops).step()
-    assert seen == set(LAYERS) - (set() if spec.config.penalty else {"penalty"})
+    penalty, conditional = spec.config.penalty, spec.config.conditional
+    optional = {"penalty": penalty, "scale_add": penalty in ("r1", "r1+r2")}
+    optional |= {"append_labels": conditional, "embedding_gradient": conditional}
+    assert seen == {name for name in LAYERS if optional.get(name, True)}
 
 
 def spec_of(shape, **settings):
-    return RunSpec(small_spec(**settings).config, shape)
+    return small_spec(shape, **settings)
 
 
 @pytest.mark.parametrize(

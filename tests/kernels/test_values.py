@@ -1,10 +1,12 @@
 """Each kernel against its twin in float64: on the GPU if there is one, else in Triton's interpreter."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from fastgman import register_aggregate
 from fastgman.data.batches import new_masks
 from fastgman.distributed.ranks import ALONE, Ranks
 from fastgman.engine.dispatch.availability import load_kernel
@@ -12,7 +14,8 @@ from fastgman.kernels import log_loss as log_loss_module
 from fastgman.method.aggregates import AGGREGATES
 from fastgman.method.objectives import OBJECTIVES
 from fastgman.method.stats import Stats
-from fastgman.models.spec import AdamSpec, Layer
+from fastgman.models.layers import Layer
+from fastgman.models.spec import AdamSpec
 from fastgman.ops import Ops
 from fastgman.ops.losses import GeneratorSide
 from fastgman.ops.optimiser import AdamBuffers
@@ -47,7 +50,7 @@ def test_uniform(key, step, count):
 def test_dropout_masks(both, step, levels):
     def masks(op, device):
         drop = torch.tensor(levels, dtype=torch.uint8, device=device)
-        out = new_masks((Layer(1, 13, 8), Layer(13, 5, 4)), drop, 2, 3)
+        out = new_masks((Layer(1, 13, (8, 8)), Layer(13, 5, (4, 4))), drop, 2, 3)
         op(torch.tensor(both, device=device), torch.tensor(step, device=device), drop, out)
         return torch.cat([mask.flatten() for mask in out]).cpu()
 
@@ -59,18 +62,37 @@ def test_dropout_masks(both, step, levels):
 def test_gather(key, step, total, ranks, pixels, channels_last):
     data = noise_images(total, 3, 20) if pixels else torch.randn(total, 3, 2, 2, generator=seeded())
     data = data.contiguous(memory_format=torch.channels_last) if channels_last else data
-    got = load_kernel("gather")(key, torch.tensor(step, device=DEVICE), data.to(DEVICE), 3, ranks)
-    for device in {DEVICE.type, "cpu"}:
-        wanted = TWINS.gather(key, torch.tensor(step, device=device), data.to(device), 3, ranks)
-        assert torch.equal(got.cpu(), wanted.cpu())
+    for source, mirror in ((data, False), (data, True), (torch.arange(total), False)):
+        got = load_kernel("gather")(key, torch.tensor(step, device=DEVICE), source.to(DEVICE), 3, ranks, mirror)
+        for device in {DEVICE.type, "cpu"}:
+            wanted = TWINS.gather(key, torch.tensor(step, device=device), source.to(device), 3, ranks, mirror)
+            assert torch.equal(got.cpu(), wanted.cpu())
+
+
+@pytest.mark.parametrize("points", [2, 300])
+def test_interpolate(points):
+    steps, values = 10 + 7 * torch.arange(points), torch.randn(points, generator=seeded())
+    for step in (0, 10, 13, 17, 1500, 2**33):
+        out = torch.zeros((), device=DEVICE)
+        load_kernel("interpolate")(steps.to(DEVICE), values.to(DEVICE), torch.tensor(step, device=DEVICE), out)
+        assert out.item() == pytest.approx(np.interp(step, steps, values), abs=1e-6)
 
 
 @pytest.mark.parametrize(
     ("objective", "aggregate"),
-    [(name, each) for name in OBJECTIVES for each in strategies.aggregates_for(name) if not AGGREGATES[each].boosts],
+    [
+        (name, each)
+        for name in OBJECTIVES.built_in
+        for each in strategies.aggregates_for(name)
+        if not AGGREGATES[each].boosts
+    ]
+    + [("hinge", "own")],
 )
 def test_loss(objective, aggregate):
-    for count, batch, lam, epsilon in ((1, 1, 0, 0.0), (3, 7, "learned", 0.01), (33, 21, 2.0, 0.2)):
+    register_aggregate(
+        "own", lambda losses, lam: (losses * (lam + torch.arange(len(losses), device=lam.device))).square().mean()
+    )
+    for count, batch, lam, epsilon in ((1, 1, 0, 0.0), (3, 7, "learned", 0.01), (33, 21, -2.0, 0.2)):
         spec = small_spec(objective=objective, aggregate=aggregate, discriminators=count, lam=lam, epsilon=epsilon)
         real, fake = 2 * torch.randn(count, 2, batch, generator=seeded(batch)).transpose(0, 1)
         fake[-1], real[-1] = fake[0], real[0]  # a tie

@@ -43,6 +43,7 @@ BY_HAND = {  # V and L for r = (2, 0) and f = (1, -3)
     "wasserstein": (2, 2),
     "hinge": (-0.5 - 1, 1),
     "least-squares": (-1 - 5, 8),
+    "relativistic": (-(softplus(-1) + softplus(-3)) / 2, (softplus(1) + softplus(3)) / 2),
     "kl": (1 - (1 + E**-4) / 2,) * 2,
     "reverse-kl": (-(E**-2 + 1) / 2 + 2,) * 2,
     "pearson": (1 - (1.25 - 0.75) / 2,) * 2,
@@ -50,7 +51,7 @@ BY_HAND = {  # V and L for r = (2, 0) and f = (1, -3)
 }
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", OBJECTIVES.built_in)
 def test_each_objective_by_hand(objective):
     values, losses, _ = play([[2.0, 0]], [[1.0, -3]], objective=objective)
     assert (values.item(), losses.item()) == pytest.approx(BY_HAND[objective])
@@ -242,3 +243,15 @@ def test_a_trained_critic_measures_the_divergence_of_two_gaussians(objective):
     trainer = Trainer(data, config, generator=Unmoved(), discriminators=[critic], progress=False).fit(400)
     value = torch.cat([trainer.step().values for _ in range(100)]).mean() + math.log(4) * (objective == "minimax")
     assert_near(value, torch.tensor(DIVERGENCES[objective]), 0.05)
+
+
+@pytest.mark.parametrize(
+    ("objective", "accuracy"), [("minimax", 5 / 8), ("least-squares", 6 / 8), ("wasserstein", 7 / 8)]
+)
+def test_accuracy_counts_logits_on_the_right_side_of_the_objectives_boundary(objective, accuracy):
+    """The boundaries are 0, 1/2 and the middle of the two means, which is 1.3."""
+    config = Config(objective=objective, batch_size=4, latent_dim=1)
+    trainer = Trainer(torch.ones(4, 1), config, generator=linear([1.0]), discriminators=[linear([1.0])])
+    stats = trainer.step(torch.tensor([[1.0], [2], [2], [3.4]]), torch.tensor([[-0.4], [0.4], [1], [1]]))
+    assert (stats.real_logits.item(), stats.fake_logits.item()) == pytest.approx((2.1, 0.5))
+    assert stats.accuracy.item() == accuracy

@@ -286,7 +286,7 @@ def test_a_streamed_set_trains_exactly_as_a_resident_one(tmp_path, monkeypatch, 
     resident = small_trainer(critic_steps=critic_steps).fit(11)
     monkeypatch.setattr(feeds, "_LONGEST_WINDOW", 3)
     monkeypatch.setattr(
-        "fastgman.training.trainer.feed_for", lambda data, config, device, *_: feeds.Streamed(data.host, config, device)
+        "fastgman.training.trainer.feed_for", lambda data, config, *rest: feeds.Streamed(data.host, config, *rest)
     )
     with nullcontext() if DEVICE.type == "cuda" else recorded_graphs():
         small_trainer(tmp_path, critic_steps=critic_steps).fit(5)

@@ -7,6 +7,7 @@ from unittest import mock
 import torch
 
 from fastgman.data.feeds import Resident
+from fastgman.distributed.ranks import ALONE
 from fastgman.engine import graph
 from fastgman.engine.step import Engine
 from fastgman.method.stats import Stats
@@ -16,7 +17,7 @@ from fastgman.reference import Reference
 from fastgman.utils import devices
 from fastgman.utils.devices import deterministic_mode
 
-from .common import DEVICE, assert_equal_states, assert_near, assert_same_changes, noise_images, seeded
+from .common import DEVICE, assert_equal_states, assert_near, assert_same_changes, seeded
 from .replay import recorded_graphs
 
 BACKENDS = {"reference": Reference, "engine": lambda *args: Engine(*args, Ops())}
@@ -37,10 +38,14 @@ def stats_of(backend):
     return Stats.unpacked(backend.stats())
 
 
-def feed_of(spec, device, ops=None):
-    pixels = spec.pixels
-    data = noise_images(23, *spec.shape[:2]) if pixels else torch.randn(23, *spec.shape, generator=seeded())
-    return Resident(data.to(device), spec.config, ops or Ops())
+def feed_of(spec, device, ops=None, ranks=ALONE):
+    shape = (23, *spec.shape)
+    if spec.pixels:
+        data = torch.randint(256, shape, dtype=torch.uint8, generator=seeded())
+    else:
+        data = torch.randn(shape, generator=seeded())
+    labels = torch.arange(23) % len(spec.classes) if spec.classes else None
+    return Resident(data.to(device), spec.config, ops or Ops(), ranks, labels)
 
 
 def check_parity(spec, steps=3):

@@ -24,8 +24,12 @@ def noise_images(count=37, channels=1, side=16, seed=0):
     return torch.randint(256, (count, channels, side, side), dtype=torch.uint8, generator=seeded(seed))
 
 
-def small_spec(**settings):
-    return RunSpec(Config(**(SMALL | settings)), (1, 16, 16))
+def spec_for(config, shape, classes=3):
+    return RunSpec(config, shape, classes=tuple(map(str, range(classes))) if config.conditional else ())
+
+
+def small_spec(shape=(1, 16, 16), **settings):
+    return spec_for(Config(**(SMALL | settings)), shape)
 
 
 def small_trainer(out=None, backend="auto", data=None, **settings):

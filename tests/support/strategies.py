@@ -6,22 +6,28 @@ import torch
 from hypothesis import strategies as st
 
 from fastgman import Config, SettingError
+from fastgman.config.settings import AUGMENTATIONS
 from fastgman.method.aggregates import AGGREGATES, MEANS
 from fastgman.method.objectives import OBJECTIVES
 from fastgman.method.penalties import PENALTIES
-from fastgman.models.spec import RunSpec
 
-from .common import seeded
+from .common import seeded, spec_for
 
 seeds = st.integers(0, 2**31)
 kinds = st.sampled_from(MEANS)
-lams = st.sampled_from([0.0, 1e-3, 1.0, 30.0, 1e3, 1e6]) | st.floats(0, 10, width=32)
+lams = st.sampled_from([0.0, 1e-3, 1.0, 30.0, 1e3, 1e6, -1.0, -1e6]) | st.floats(0, 10, width=32)
 epsilons = st.sampled_from([0.0, 1e-7, 0.01, 0.3])
+SCHEDULES = {
+    "lr": [(0, 1e-3), (4, 0)],
+    "discriminator_lr": [(1, 1e-4), (2, 5e-4)],
+    "lam": [(0, -2), (1, 0), (5, 8)],
+    "penalty_weight": [(7, 0.5)],
+}
 
 
 def aggregates_for(objective):
     allowed = []
-    for aggregate in AGGREGATES:
+    for aggregate in AGGREGATES.built_in:
         with suppress(SettingError):
             allowed.append(Config(objective=objective, aggregate=aggregate).aggregate)
     return allowed
@@ -32,7 +38,7 @@ def specs(draw):
     def choice(*options):
         return draw(st.sampled_from(options))
 
-    objective = choice(*OBJECTIVES, *["minimax", "nonsaturating"] * 2)  # these two take the most aggregates
+    objective = choice(*OBJECTIVES.built_in, *["minimax", "nonsaturating"] * 2)  # these two take the most aggregates
     config = Config(
         discriminators=choice(1, 2, 3, 5, 7),
         batch_size=choice(1, 2, 3, 6),
@@ -46,7 +52,14 @@ def specs(draw):
         objective=objective,
         epsilon=choice(0.0, 0.01, 0.2),
         aggregate=choice(*aggregates_for(objective)),
-        lam=choice("learned", 0, 1.0, 1e6),
+        lam=choice("learned", "learned", 0, 1.0, 1e6, -3.0),
+        lam_init=choice(0.126928, 2.0),
+        lam_lr=choice(None, 0.05),
+        conditional=choice(False, True),
+        augment=draw(st.lists(st.sampled_from(AUGMENTATIONS), max_size=3)),
+        mirror=choice(False, True),
+        min_width=choice(4, 20),
+        schedule={name: SCHEDULES[name] for name in draw(st.lists(st.sampled_from(list(SCHEDULES)), max_size=2))},
         lam_reward=choice(0.001, 0.1),
         penalty=choice(None, *PENALTIES),
         penalty_weight=choice("auto", 2.0),
@@ -59,8 +72,8 @@ def specs(draw):
         ema=choice(None, 0.05, 2.0),
         seed=draw(seeds),
     )
-    side = choice(16, 32)
-    return RunSpec(config, (choice(1, 3, 4), side, side))
+    size = choice((16, 16), (32, 32), (16, 24), (40, 24), (24, 24))
+    return spec_for(config, (choice(1, 3, 4), *size), choice(2, 7))
 
 
 @st.composite

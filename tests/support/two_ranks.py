@@ -12,18 +12,20 @@ import torch
 from torch import distributed as dist
 from torch import nn
 
-from fastgman import Config, DataError, RunError, SettingError, Stats, Trainer, load, sweep
+from fastgman import Config, DataError, RunError, SettingError, Stats, Trainer, load, register_aggregate, sweep
+from fastgman.config.settings import AUGMENTATIONS
 from fastgman.data.batches import Draws, Pass
 from fastgman.data.feeds import Resident, Streamed
 from fastgman.distributed.ranks import Ranks
 from fastgman.engine.step import Engine
-from fastgman.models.spec import RunSpec
+from fastgman.method.augmentation import Augmentation
+from fastgman.method.inputs import Inputs
 from fastgman.models.state import Batch, initial_state
 from fastgman.ops import Ops
 from fastgman.reference import Reference
 from fastgman.utils.devices import CPU, deterministic_mode
 
-from .backends import stats_of
+from .backends import feed_of, stats_of
 from .common import (
     SMALL,
     assert_equal_states,
@@ -62,13 +64,12 @@ def trainer_in(out=None, data=None, **settings):
 class JoinedDraws:
     """What all ranks draw, as one batch in which each discriminator has rank 0's images, then rank 1's."""
 
-    def __init__(self, spec, data, size):
+    def __init__(self, spec, size):
         self._batches = spec.config.batches
-        feeds = [Resident(data, spec.config, Ops(), Ranks(rank, size)) for rank in range(size)]
-        self._each = [Draws(spec, feed, Ops(), rank) for rank, feed in enumerate(feeds)]
+        self._each = [Draws(spec, feed_of(spec, CPU, ranks=Ranks(rank, size)), Ops(), rank) for rank in range(size)]
 
     def batch(self, *args):
-        return Batch(*map(torch.cat, zip(*(draws.batch(*args) for draws in self._each), strict=True)))
+        return Batch(*map(joined, zip(*(draws.batch(*args) for draws in self._each), strict=True)))
 
     def critic_pass(self, *args):
         return self._joined(Draws.critic_pass, *args)
@@ -76,34 +77,47 @@ class JoinedDraws:
     def generator_pass(self, *args):
         return self._joined(Draws.generator_pass, *args)
 
-    def _joined(self, draw, update, batch, fake):
-        real = batch.real
-        shares = zip(self._each, real.chunk(len(self._each)), fake.flatten(0, 1).chunk(len(self._each)), strict=True)
-        passes = [draw(draws, update, Batch(x), y.unflatten(0, (self._batches, -1))) for draws, x, y in shares]
-        blocks = [torch.cat(each, 1) for each in zip(*(shown.blocks for shown in passes), strict=True)]
-        families = zip(*(shown.masks for shown in passes), strict=True)
-        masks = [[torch.cat(each, 4) for each in zip(*family, strict=True)] for family in families]
-        return Pass(blocks, passes[0].penalty, masks)
+    def _joined(self, draw, update, batch, fake, *penalty):
+        passes = []
+        for rank, draws in enumerate(self._each):
+            *share, fakes = (x if x is None else x.chunk(len(self._each))[rank] for x in (*batch, fake.flatten(0, 1)))
+            passes.append(draw(draws, update, Batch(*share), fakes.unflatten(0, (self._batches, -1)), *penalty))
+        real, fake, mix, augmentations = zip(*(each.inputs for each in passes), strict=True)
+        augmentation = augmentations[0] and Augmentation(
+            augmentations[0].kinds, joined([each.draws for each in augmentations], 2)
+        )
+        inputs = Inputs(joined(real, 1), joined(fake, 1), joined(mix, 1), augmentation)
+        families = zip(*(each.masks for each in passes), strict=True)
+        masks = [[joined(layer, 4) for layer in zip(*family, strict=True)] for family in families]
+        return Pass(inputs, joined([each.labels for each in passes], 1), passes[0].penalty, masks)
 
 
-def each_share_apart(generator, latents):
-    return torch.cat([nn.Sequential.forward(generator, share) for share in latents.chunk(ranks().size)])
+def joined(shares, axis=0):
+    return None if shares[0] is None else torch.cat(shares, axis)
+
+
+def each_share_apart(generator, *inputs):
+    shares = zip(*(tensor.chunk(ranks().size) for tensor in inputs), strict=True)
+    return torch.cat([type(generator).forward(generator, *share) for share in shares])
 
 
 def equals_the_reference(folder):
+    register_aggregate("soft median", lambda losses, lam: losses.median() + lam * losses.var())
     for settings in (
         {"lam": "learned", "penalty": None},
         {"lam": 30.0, "aggregate": "harmonic", "penalty": "r1+r2", "diverse": True, "split_batch": False},
         {"objective": "wasserstein", "penalty": "gp", "update": "alternating", "critic_steps": 2},
         {"aggregate": "f-boost", "critic_steps": 2},
+        {"objective": "relativistic", "conditional": True, "augment": AUGMENTATIONS, "mirror": True, "lam_lr": 0.1},
+        {"aggregate": "soft median", "schedule": {"lr": [(0, 1e-3), (4, 0)], "penalty_weight": [(0, 0), (2, 1)]}},
     ):
-        spec, data, size = small_spec(**settings), noise_images(), ranks().size
+        spec, size = small_spec(**settings), ranks().size
         config, start = spec.config, initial_state(spec)
-        whole = RunSpec(replace(config, batch_size=size * config.batch_size), spec.shape)
+        whole = replace(spec, config=replace(config, batch_size=size * config.batch_size))
         with deterministic_mode(CPU):
-            engine = Engine(spec, Resident(data, config, Ops(), ranks()), start, torch.float64, Ops(), ranks())
-            reference = Reference(whole, Resident(data, whole.config, Ops()), start, torch.float64)
-            reference._draws, generator = JoinedDraws(spec, data, size), reference._networks.generator
+            engine = Engine(spec, feed_of(spec, CPU, ranks=ranks()), start, torch.float64, Ops(), ranks())
+            reference = Reference(whole, feed_of(whole, CPU), start, torch.float64)
+            reference._draws, generator = JoinedDraws(spec, size), reference._networks.generator
             generator.forward = partial(each_share_apart, generator)
             for _ in range(3):
                 engine.step(), reference.step()
@@ -116,7 +130,7 @@ def equals_the_reference(folder):
 
 def draws_apart(folder):
     spec, data = small_spec(), torch.arange(48.0)[:, None]
-    feeds = Resident(data, spec.config, Ops(), ranks()), Streamed(data, spec.config, CPU, ranks())
+    feeds = Resident(data, spec.config, Ops(), ranks()), Streamed(data, spec.config, CPU, Ops(), ranks())
     feeds[1].prepare(0)
     resident, streamed = (torch.cat([feed.take(torch.tensor(update)) for update in range(2)]) for feed in feeds)
     assert torch.equal(resident, streamed)
@@ -124,7 +138,7 @@ def draws_apart(folder):
     draws, zero = Draws(spec, feeds[0], Ops(), ranks().rank), torch.tensor(0)
     for drawn in (
         draws.batch(zero, Batch(), 0).latents,
-        draws.critic_pass(zero, Batch(torch.zeros(12)), torch.zeros(12)).masks[0][0],
+        draws.critic_pass(zero, Batch(torch.zeros(12)), torch.zeros(3, 4), None).masks[0][0],
     ):
         assert not torch.equal(*from_all(drawn))
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ...config.settings import Config
 from ...data.batches import Pass
 from ...method.autograd_pass import call_module, run_discriminators
-from ...method.penalties import FAKE
+from ...models.conditioning import network_inputs
 from ...models.networks import copy_of
 from ...models.state import DISCRIMINATORS, GENERATOR, Batch, State, tensors_of, weights_of
 from ...ops.generator_layers import ImageGrads
@@ -47,10 +47,9 @@ class OwnGenerator(_Adaptor):
         self._batches = config.batches
 
     def forward(self, batch: Batch, trains: bool) -> Tensor:
+        inputs = network_inputs(batch.latents.to(self._flat.dtype, copy=True), batch.labels)
         with torch.set_grad_enabled(trains):
-            self._samples = self._run(self._module, batch.latents.to(self._flat.dtype, copy=True)).unflatten(
-                0, (self._batches, -1)
-            )
+            self._samples = self._run(self._module, *inputs).unflatten(0, (self._batches, -1))
         return self._samples.detach()
 
     def backward(self, image_grads: ImageGrads) -> None:
@@ -66,12 +65,14 @@ class OwnDiscriminators(_Adaptor):
         super().__init__(members, DISCRIMINATORS, flat)
         self._members = list(self._module.children())
 
-    def forward(self, inputs: Pass) -> tuple[Tensor, Tensor]:
-        blocks = list(inputs.blocks)
-        self._fake = blocks[FAKE] = blocks[FAKE].detach().requires_grad_()
-        self._outputs = run_discriminators(
-            lambda i, _, x: self._run(self._members[i], x), len(self._members), blocks, inputs.penalty
-        )
+    def forward(self, drawn: Pass) -> tuple[Tensor, Tensor]:
+        def forward(index: int, block: int, images: Tensor) -> Tensor:
+            labels = None if drawn.labels is None else drawn.labels[index]
+            return self._run(self._members[index], *network_inputs(images, labels))
+
+        self._fake = drawn.inputs.fake.detach().requires_grad_()
+        blocks = drawn.inputs._replace(fake=self._fake).blocks()
+        self._outputs = run_discriminators(forward, len(self._members), blocks, drawn.penalty)
         return self._outputs[0].detach(), self._outputs[1].detach()
 
     def backward(

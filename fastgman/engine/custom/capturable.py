@@ -72,6 +72,10 @@ def why_no_capture(spec: RunSpec, device: torch.device) -> str | None:
     probes = discriminator_probes(spec, device)
     if spec.generator is not None:
         probes.insert(0, generator_probe(spec.generator, spec.config, device))
+    return why_not_capturable(probes)
+
+
+def why_not_capturable(probes: list[Probe]) -> str | None:
     for probe in probes:
         try:
             reason = _unsupported_reason(probe)

@@ -6,13 +6,13 @@ Sixteen rows are laid side by side, and their sums joined afterwards.
 import torch
 from torch import Tensor
 
-from ...models.spec import NORM_EPS, NORM_MOMENTUM
+from ...models.layers import NORM_EPS, NORM_MOMENTUM
 
-_FOLD = 16  # a map has a multiple of this many rows, and a vector this many lanes
+_FOLD = 16  # the lanes of a vector
 
 
 def is_narrow(x: Tensor) -> bool:
-    return x.is_cpu and x.shape[-1] < _FOLD
+    return x.is_cpu and x.shape[-1] < _FOLD and len(x) % _FOLD == 0
 
 
 def forward(x: Tensor, gain: Tensor, shift: Tensor, running: Tensor) -> tuple[Tensor, Tensor, Tensor]:
