@@ -1,8 +1,10 @@
+import io
 import os
 
 import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
+from PIL import Image
 
 # Without a GPU the kernels run in Triton's interpreter, which must be chosen before Triton is imported.
 if not torch.cuda.is_available():
@@ -29,4 +31,14 @@ def pytest_runtest_setup(item):
 def _a_cache_of_our_own(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FASTGMAN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _blank_curves():
+    """Drawing a run's curves costs more than all else in a small fit. tests/runs/test_curves.py draws them."""
+    blank = io.BytesIO()
+    Image.new("RGB", (32, 32), "white").save(blank, "PNG")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastgman.runs.curves.draw", lambda *_, **__: blank.getvalue())
         yield

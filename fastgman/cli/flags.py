@@ -29,6 +29,18 @@ def add_overwrite(command: ArgumentParser) -> None:
     command.add_argument("--overwrite", action="store_true", help="replace a file that this command did not write")
 
 
+def add_progress(command: ArgumentParser) -> None:
+    command.add_argument("--no-progress", dest="progress", action="store_false", help="show no progress bar")
+
+
+def add_evaluate_every(command: ArgumentParser) -> None:
+    command.add_argument("--evaluate-every", type=int, metavar="N", help="score every N steps, and keep the best")
+
+
+def add_channels(command: ArgumentParser) -> None:
+    command.add_argument("--channels", type=int, choices=(1, 3, 4), help="convert to grey, RGB or RGBA")
+
+
 def add_reading(command: ArgumentParser) -> None:
     command.add_argument("--skip-bad", action="store_true", help="leave out images that cannot be read")
     command.add_argument(
@@ -60,13 +72,13 @@ def add_training(command: ArgumentParser, out: str) -> None:
     command.add_argument("data", nargs="?", metavar="DATA", help=f"{DATA} (default: demo)")
     command.add_argument("--out", type=Path, metavar="DIR", help=out)
     command.add_argument("--steps", type=int, default=2000, metavar="N", help="steps in all (default: %(default)s)")
-    command.add_argument("--channels", type=int, choices=(1, 3, 4), help="convert to grey, RGB or RGBA")
+    add_channels(command)
     add_reading(command)
-    command.add_argument("--evaluate-every", type=int, metavar="N", help="score every N steps, and keep the best")
+    add_evaluate_every(command)
     add_scoring(command)
     add_device(command)
     command.add_argument("--backend", choices=BACKENDS, default="auto", help="what computes the step (default: auto)")
-    command.add_argument("--no-progress", dest="progress", action="store_false", help="show no progress bar")
+    add_progress(command)
     add_settings(command)
 
 

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser
 
 from ..utils.version import __version__
-from .commands import compare, doctor, evaluate, export, sample, sweep, train
+from .commands import compare, doctor, evaluate, export, resume, sample, sweep, train
 
-_COMMANDS = (train, sample, export, evaluate, compare, sweep, doctor)
+_COMMANDS = (train, resume, sample, export, evaluate, compare, sweep, doctor)
 
 
 def build_parser() -> ArgumentParser:

@@ -51,10 +51,16 @@ def contents_of(source: Any) -> Iterator[Contents]:
         raise DataError(f"{name_of(source)}: {error}") from error.__cause__
 
 
+def is_name(source: Any) -> bool:
+    """Whether it names a set to download, and not a path. A run's folder of that name does not count."""
+    named = isinstance(source, str) and source in (*NAMED, "demo")
+    return named and (not Path(source).exists() or Path(source, CHECKPOINT).exists())
+
+
 def path_of(source: str | PathLike[str] | None) -> Path:
     path = DIGITS if source is None else Path(source).expanduser()
-    if isinstance(source, str) and source in (*NAMED, "demo") and (not path.exists() or (path / CHECKPOINT).exists()):
-        return DIGITS if source == "demo" else downloaded(source)
+    if is_name(source):
+        return DIGITS if source == "demo" else downloaded(str(source))
     if source != "" and path.exists():
         return path
     raise DataError(f"there is no such file or folder, and it is none of the names {', '.join(NAMED)} and demo")

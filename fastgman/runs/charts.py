@@ -35,6 +35,7 @@ class Panel(NamedTuple):
     log: bool = False
     order: Sequence[str] = ()  # A name's place here gives its line the same style in every panel.
     legend_below: bool = False  # for long names, which would hide the lines
+    legend: bool = True
 
     def draw_on(self, axes: Any) -> None:
         order, handles = list(self.order or self.lines), []
@@ -49,7 +50,7 @@ class Panel(NamedTuple):
         if not self.log:
             axes.ticklabel_format(axis="y", scilimits=(-2, 4))  # Long labels would not fit the margin.
         axes.grid(alpha=0.25)
-        if any(self.lines) and len(order) <= MOST_NAMED_LINES:
+        if self.legend and any(self.lines) and len(order) <= MOST_NAMED_LINES:
             below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "ncols": 2, "frameon": False}
             place = below if self.legend_below else {"ncols": ceil(len(handles) / _COLOURS)}
             legend = axes.legend(handles, ["name"] * len(handles), fontsize="small", **place)

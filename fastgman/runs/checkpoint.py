@@ -3,11 +3,12 @@
 import json
 from dataclasses import asdict
 from hashlib import sha256
+from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 
 from ..config.settings import Config
 from ..errors import RunError
@@ -15,9 +16,11 @@ from ..models.spec import Absent, RunSpec
 from ..models.state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State, initial_state
 from ..utils.digests import digest_of
 from ..utils.files import replacing
+from ..utils.run_files import CHECKPOINT
 from ..utils.version import __version__
 
 FORMAT, FORMAT_VERSION = "fastgman", 1
+_LONGEST_HEADER = 10**8  # bytes, as in safetensors
 
 
 class Checkpoint(NamedTuple):
@@ -52,14 +55,23 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         file.write(save(state, metadata | {"sha256": _checksum(state, metadata)}))
 
 
+def checkpoint_at(path: str | PathLike[str]) -> Path:
+    """The file that a run's folder, or a checkpoint's own path, stands for."""
+    path = Path(path).expanduser()
+    file = path / CHECKPOINT if path.is_dir() else path
+    if not file.exists():
+        raise RunError(f"there is no run at {path}: {file} does not exist")
+    return file
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
-    """In the architecture, any networks of the user's are Absent."""
+    """In the spec, any networks of the user's are Absent."""
     try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
+        with path.open("rb") as file:  # safetensors' own opener takes only paths in UTF-8
+            metadata = _metadata(file)
             _check_format(metadata, path)
-            # Cloned, because the tensors would otherwise keep the file mapped.
-            state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+            file.seek(0)
+            state = load(file.read())
         if _checksum(state, metadata) != metadata["sha256"]:
             raise ValueError("it does not match its checksum")
         config, shape, pixels, own = (
@@ -74,6 +86,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise RunError(f"{path} cannot be read: {error}") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise RunError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+
+
+def _metadata(file: BinaryIO) -> dict[str, str]:
+    """A safetensors file starts with the length of a header in JSON."""
+    length = int.from_bytes(file.read(8), "little")
+    if length > _LONGEST_HEADER or not isinstance(header := json.loads(file.read(length)), dict):
+        raise ValueError("it has no safetensors header")
+    return dict(header.get("__metadata__") or {})
 
 
 def _check_format(metadata: dict[str, str], path: Path) -> None:

@@ -1,37 +1,60 @@
 """A run's folder, and adding to it without ever replacing other work."""
 
 import json
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 
 from ..data.samples import Samples
-from ..distributed.group import Group
 from ..engine.dispatch.plan import Plan
 from ..errors import RunError
 from ..models.spec import RunSpec
-from ..models.state import STEP, State, initial_state
+from ..models.state import STEP, State
+from ..utils.background import Background
 from ..utils.devices import device_name
 from ..utils.files import replacing, writing
 from ..utils.locks import file_lock
-from ..utils.run_files import BEST, CHECKPOINT, CONFIG, CURVES, EVALUATIONS, GRIDS, KEPT, METRICS, PICTURE, VERSIONS
+from ..utils.run_files import (
+    BEST,
+    CHECKPOINT,
+    CONFIG,
+    CURVES,
+    EVALUATIONS,
+    GRIDS,
+    KEPT,
+    METRICS,
+    PICTURE,
+    RECIPE,
+    VERSIONS,
+)
 from ..utils.version import installed_versions
 from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from .evaluations import Scorer, add_evaluation, read_evaluations, write_evaluations
+from .curves import Columns, picture_of, score_panels
+from .evaluations import Scorer, Scores, add_evaluation, distance_in, read_evaluations, write_evaluations
 from .metrics import Metrics
 from .pictures import png_bytes
 from .preview import preview
+from .recipe import Recipe, read_recipe
 from .resuming import differences
 from .run import Run
 
+_NAMES = (CONFIG, VERSIONS, RECIPE, METRICS, CURVES, PICTURE, GRIDS, KEPT, EVALUATIONS, BEST)
+# By these keys a run's own JSON files are told from others, beside which a checkpoint may have been copied.
+_KEYS = {CONFIG: "discriminators", VERSIONS: "fastgman", EVALUATIONS: "scorer", METRICS: "aggregate"}
+
 
 class RunFolder:
-    """The folder of one run: one config on one set of data."""
+    """The folder of one run: one config on one set of data.
+
+    Its public methods are for the training thread. They leave the writing to jobs, which may run on another.
+    """
 
     def __init__(
         self,
@@ -43,94 +66,192 @@ class RunFolder:
         tensorboard: bool,
     ) -> None:
         self.path = Path(path).expanduser().absolute()
-        self.metrics = Metrics(self.path, tensorboard)
-        self.steps: int | None = None  # of this run's checkpoint, once there is one
-        self._shown: int | None = None  # the step of the last pictures that this trainer wrote
         self.seconds = 0.0  # spent in training steps
-        self._file, self._spec, self._device = self.path / CHECKPOINT, spec, device
-        self._samples, self._data_digest, self._plan, self._begun = samples, samples.digest, plan, False
+        self._file, self._spec, self._samples = self.path / CHECKPOINT, spec, samples
+        self._device, self._plan = device, plan
+        self._background = Background()
+        self._metrics = Metrics(self.path, tensorboard, self._background)
+        self._recipe: Recipe = {"data_sha256": samples.digest}
+        self._written_recipe: Recipe | None = None
+        self._scores: list[Scores] = []
+        self._first_state: State | None = None  # a new run's, until it has been written
+        self._steps: int | None = None  # of this run's checkpoint, once there is one
+        self._shown: int | None = None  # the step of the last pictures that this trainer wrote
+        self._begun = self._held = False
         with writing(self.path):
             self._known = self._stamp()
 
-    def saved(self) -> Checkpoint | None:
+    @property
+    def latest_score(self) -> tuple[str, float] | None:
+        """The name of the distance, and its last value."""
+        return (name := distance_in(self._scores[-1]), self._scores[-1][name]) if self._scores else None
+
+    def saved(self, init_from: str | None) -> Checkpoint | None:
         """The checkpoint to resume from, if any. Another run, or other files under a run's names, are refused."""
+        self._check_names()
         if self._known is None:
-            names = (CONFIG, VERSIONS, METRICS, CURVES, PICTURE, GRIDS, KEPT, EVALUATIONS, BEST)
-            if taken := [name for name in names if (self.path / name).exists()]:
-                found = f"{self.path} has no checkpoint, yet holds {', '.join(taken)}"
-                raise RunError(f"{found}; choose a new folder{self._way_back()}")
             return None
         try:
             saved = read_checkpoint(self._file)
         except RunError as error:
             raise RunError(f"{error}{self._way_back()}") from error
+        recipe = read_recipe(self.path)
         if int(saved.state[STEP]) == 0:  # a start that failed, and leaves nothing to keep
             return None
-        if unlike := differences(saved, self._spec, self._data_digest):
-            raise RunError(f"{self.path} holds another run: {'; '.join(unlike)}. Match it, or choose a new folder")
-        self.steps, self.seconds = int(saved.state[STEP]), saved.seconds
+        unlike = differences(saved, self._spec, self._samples.digest)
+        if init_from and recipe.get("init_from") != init_from:
+            unlike.append(f"it did not start from {init_from}")
+        if unlike:
+            raise RunError(
+                f"{self.path} holds another run: {'; '.join(unlike)}. Choose a new folder, or go on with that run: "
+                f"`fastgman resume {self.path}`, or Trainer(its data, None, out)"
+            )
+        self._steps, self.seconds, self._recipe = int(saved.state[STEP]), saved.seconds, recipe | self._recipe
         return saved
+
+    def start_with(self, state: State) -> None:
+        """A new run's first state is written before anything else, since it marks the other files as a run's."""
+        self._first_state = state
+
+    def remember(self, **entries: Any) -> None:
+        """Add to the recipe, which is written at the start and with the next checkpoint."""
+        self._recipe = self._recipe | entries
+
+    def saved_steps(self) -> int | None:
+        """The step of the checkpoint, once all writing has ended."""
+        with suppress(RunError):
+            self._background.wait()
+        return self._steps
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep other trainers out while saving is possible."""
+        """Keep other trainers out while saving is possible. Everything has been written when this ends."""
+        with ExitStack() as stack:
+            if not self._held:  # a callback may save inside `fit`
+                stack.enter_context(self._opened())
+            yield
+            self._background.wait()
+
+    def write_in_background(self) -> None:
+        """For as long as the folder is held."""
+        self._background.start()
+
+    def log(self, columns: Columns) -> None:
+        """Add the metrics of consecutive steps."""
+        self._background.submit(self._metrics.append, columns)
+
+    def save(self, run: Run, keep: bool) -> None:
+        """With `keep`, a copy of the checkpoint outlasts later ones."""
+        self._background.wait(self._write_checkpoints)  # so that states do not pile up behind a slow disk
+        self._background.submit(self._write_checkpoints, self._checkpoint(run.state), keep)
+
+    def score(self, run: Run, scorer: Scorer) -> None:
+        """Its checkpoint reaches the disk first, since scoring may take longer than a stopped process is given."""
+        self._background.wait()
+        add_evaluation(self.path, run, self._checkpoint(run.state), scorer)
+        scores = read_evaluations(self.path / EVALUATIONS)
+        if scores != self._scores:
+            self._scores, self._shown = scores, None
+
+    def draw(self, run: Run) -> None:
+        """The grid of samples, and the curves."""
+        if self._shown != run.steps:
+            self._background.submit(self._write_curves)
+            self._background.submit(self._write_grid, preview(run, self._samples), run.steps)
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
         with writing(self.path):
             try:
                 lock = file_lock(self.path / ".lock", wait_seconds=0)
             except TimeoutError:
                 raise RunError(f"another trainer is writing to {self.path}") from None
-        with lock:
-            if self._stamp() not in (self._known, None):
-                raise RunError(f"another trainer has saved to {self.path} since this one opened it")
+        with lock, ExitStack() as undo:
+            self._check_unchanged()
             if not self._begun:
                 self._begin()
+            self._metrics.open()
+            undo.callback(self._metrics.close)
+            undo.callback(self._background.close)
+            self._held = True
+            undo.callback(setattr, self, "_held", False)
             yield
 
-    def save(self, state: State, keep: bool, scorer: Scorer | None, pictures: bool) -> None:
-        """Call only while the folder is held. With `keep`, a copy of the checkpoint outlasts later ones."""
-        run = Run(self._spec, state, self._device, self._data_digest, backend="torch")
-        name = f"step-{run.steps:07d}"
-        if keep:
-            write_checkpoint(self._checkpoint(state), self.path / KEPT / f"{name}.safetensors")
-        try:
-            if scorer:  # before the checkpoint, so that a run killed in between scores this step again
-                add_evaluation(self.path, run, self._checkpoint(state), scorer)
-        finally:
-            if self.steps != run.steps or not self._stamp():
-                self._write_latest(state)
-            if pictures and self._shown != run.steps:
-                self._write_pictures(run, name)
-
-    def _write_pictures(self, run: Run, name: str) -> None:
-        if picture := preview(run, self._samples):
-            contents = png_bytes(picture)
-            for path in (self.path / GRIDS / f"{name}.png", self.path / PICTURE):
-                with replacing(path) as file:
-                    file.write(contents)
-        self.metrics.plot()
-        self._shown = run.steps
-
     def _begin(self) -> None:
-        if self.steps is None:
-            self._write_latest(initial_state(self._spec))  # first, since it marks the other files as a run's
+        self._check_names()  # again, since files may have come in the meantime
+        if self._first_state is not None:
+            self._write_latest(self._checkpoint(self._first_state))
+            self._first_state = None
+        self._write_recipe()
         self._write_json(CONFIG, asdict(self._spec.config))
         self._write_json(VERSIONS, installed_versions() | {"device": device_name(self._device)})
-        self.metrics.rewind(self.steps or 0)
+        self._metrics.rewind(self._steps or 0)
         if rows := read_evaluations(self.path / EVALUATIONS):
-            write_evaluations([row for row in rows if row["step"] <= (self.steps or -1)], self.path / EVALUATIONS)
+            self._scores = [row for row in rows if row["step"] <= (self._steps or -1)]
+            write_evaluations(self._scores, self.path / EVALUATIONS)
         self._begun = True
 
-    def _write_latest(self, state: State) -> None:
-        write_checkpoint(self._checkpoint(state), self._file)
-        self._known, self.steps = self._stamp(), int(state[STEP])
+    def _check_names(self) -> None:
+        if self._known is None:
+            if taken := [name for name in _NAMES if os.path.lexists(self.path / name)]:
+                found = f"{self.path} has no checkpoint, yet holds {', '.join(taken)}"
+                raise RunError(f"{found}; choose a new folder{self._way_back()}")
+            return
+        for name, key in _KEYS.items():
+            with writing(self.path / name), suppress(FileNotFoundError), (self.path / name).open("rb") as file:
+                start = file.read(2**16)
+                cut_short = name == METRICS and b'{"step":1,'.startswith(start[:10]) and b"\n" not in start
+                if start and f'"{key}":'.encode() not in start and not cut_short:
+                    raise RunError(f"{self.path / name} is not a file that fastgman wrote; move it away")
+
+    def _check_unchanged(self) -> None:
+        if self._stamp() not in (self._known, None):
+            raise RunError(f"another trainer has saved to {self.path} since this one opened it")
+
+    def _write_checkpoints(self, checkpoint: Checkpoint, keep: bool) -> None:
+        self._metrics.flush()  # A checkpoint is never ahead of the metrics.
+        steps = int(checkpoint.state[STEP])
+        if keep:
+            write_checkpoint(checkpoint, self.path / KEPT / f"step-{steps:07d}.safetensors")
+        if self._steps != steps or not self._stamp():
+            self._write_latest(checkpoint)
+        self._write_recipe()
+
+    def _write_recipe(self) -> None:
+        if (recipe := self._recipe) is not self._written_recipe:
+            self._write_json(RECIPE, recipe)
+            self._written_recipe = recipe
+
+    def _write_latest(self, checkpoint: Checkpoint) -> None:
+        self._check_unchanged()  # A disk without locks has no other guard.
+        write_checkpoint(checkpoint, self._file)
+        self._known, self._steps = self._stamp(), int(checkpoint.state[STEP])
+
+    def _write_curves(self) -> None:
+        panels = self._metrics.curves.panels()
+        if scores := self._scores:
+            alike = [row for row in scores if row["scorer"] == scores[-1]["scorer"]]
+            panels += score_panels(alike, distance_in(scores[-1]))
+        if panels:
+            self._write(CURVES, self._background.compute(picture_of, panels))
+
+    def _write_grid(self, picture: Image.Image | None, steps: int) -> None:
+        if picture:
+            contents = png_bytes(picture)
+            self._write(f"{GRIDS}/step-{steps:07d}.png", contents)
+            self._write(PICTURE, contents)
+        self._shown = steps
 
     def _write_json(self, name: str, contents: dict[str, Any]) -> None:
+        self._write(name, json.dumps(contents, indent=2).encode() + b"\n")
+
+    def _write(self, name: str, contents: bytes) -> None:
         with replacing(self.path / name) as file:
-            file.write(json.dumps(contents, indent=2).encode() + b"\n")
+            file.write(contents)
 
     def _checkpoint(self, state: State) -> Checkpoint:
         plan = self._plan.record() if self._plan else None
-        return Checkpoint(self._spec, self._data_digest, state, self.seconds, plan)
+        return Checkpoint(self._spec, self._samples.digest, state, self.seconds, plan)
 
     def _way_back(self) -> str:
         kept = max((self.path / KEPT).glob("step-*.safetensors"), default=None)
@@ -140,14 +261,3 @@ class RunFolder:
         """Changes whenever the checkpoint is replaced."""
         status = self._file.stat() if self._file.exists() else None
         return status and (status.st_ino, status.st_mtime_ns)
-
-
-def starting_state(folder: RunFolder | None, spec: RunSpec, plan: Plan | None, group: Group) -> State:
-    """The state from which every rank starts: that in rank 0's folder, or else a new one."""
-    with group.together():
-        saved = folder.saved() if folder else None
-    state, record = group.broadcast((saved.state, saved.plan) if saved else (initial_state(spec), None))
-    if plan:
-        plan.follow(record or {})
-        plan.of_all_ranks = group.all_gather
-    return state

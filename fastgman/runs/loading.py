@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,8 +12,8 @@ from ..engine.custom.copies import private_copies
 from ..engine.custom.fitting import fit_own_networks
 from ..errors import RunError, SettingError
 from ..utils.devices import choose_device
-from ..utils.run_files import CHECKPOINT
-from .checkpoint import misfit, read_checkpoint
+from ..utils.run_files import KEPT
+from .checkpoint import checkpoint_at, misfit, read_checkpoint
 from .run import Run
 
 
@@ -29,10 +28,7 @@ def load(
 
     A checkpoint holds no code, so a run's own networks are handed in again. Copies of them get the saved weights.
     """
-    path = Path(path).expanduser()
-    file = path / CHECKPOINT if path.is_dir() else path
-    if not file.exists():
-        raise RunError(f"there is no run at {path}: {file} does not exist")
+    file = checkpoint_at(path)
     spec, data_digest, state, *_ = read_checkpoint(file)
     copies = zip(("generator", "discriminators"), private_copies(generator, discriminators), strict=True)
     given: dict[str, Any] = {name: network for name, network in copies if network is not None}
@@ -46,4 +42,6 @@ def load(
         raise RunError(f"{path} was trained with other networks: {error}") from error
     if given and (difference := misfit(state, spec)):
         raise RunError(f"{path} was trained with other networks: {difference}")
-    return Run(spec, state, device, data_digest)
+    run, folder = Run(spec, state, device, data_digest), file.absolute().parent
+    run.folder = folder.parent if folder.name == KEPT and file.name.startswith("step-") else folder
+    return run

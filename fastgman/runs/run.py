@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..config.rules import FLAG
 from ..config.settings import Config
+from ..data.images import Reading
 from ..errors import RunError
 from ..models.networks import Networks, copy_of
 from ..models.spec import Absent, RunSpec
@@ -33,6 +34,8 @@ class Run:
     ) -> None:
         self.spec, self.state, self.device = spec, state, device
         self.data_digest, self._backend = data_digest, backend
+        self.folder: Path | None = None  # that of a loaded run
+        self.reading: Reading | None = None  # the data of a trainer's snapshot
 
     @property
     def config(self) -> Config:

@@ -23,8 +23,9 @@ def check_same_data(group: Group, samples: Samples) -> None:
 
 
 def agreed_options(group: Group, options: FitOptions) -> FitOptions:
-    """Rank 0's options, with this rank's own evaluator."""
-    first, *others = group.all_gather(options._replace(evaluator=None))
+    """Rank 0's numbers, with this rank's own evaluator and callback."""
+    first, *others = group.all_gather(options._replace(evaluator=None, callback=None))
     if any(other.steps != first.steps for other in others):
         raise SettingError(f"the ranks of one run need the same steps; {_OWN_RUNS}")
-    return first._replace(evaluator=options.evaluator)
+    every = first.callback_every if any(group.all_gather(options.callback is not None)) else None
+    return first._replace(evaluator=options.evaluator, callback=options.callback, callback_every=every)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -10,49 +11,59 @@ from torch import Tensor, nn
 from ..config.settings import Config
 from ..data.images import Reading
 from ..data.samples import BUILT_IN_SHAPES, Samples, is_built_in_shape, load_samples
-from ..data.sources import Source
 from ..engine.custom.copies import private_copies
 from ..engine.custom.fitting import fit_generator
 from ..engine.custom.validation import check_own_networks
 from ..errors import SettingError
 from ..models.spec import RunSpec
+from ..models.state import Batch
 
 _LARGEST_INPUT = 32  # lets added noise and normal latents through, but not pixels in [0, 255]
 
 
+# Trainers that are given one Reading share its samples, and so one digest and one copy on a device.
+_SHARED: WeakKeyDictionary[Reading, dict[object, Samples]] = WeakKeyDictionary()
+
+
 def assemble(
-    source: Source | Reading | Samples,
+    reading: Reading,
     config: Config,
     generator: nn.Module | None,
     discriminators: Iterable[nn.Module] | None,
     device: torch.device,
-    progress: bool = False,
 ) -> tuple[RunSpec, Samples]:
-    """The architecture, and the training data. An own generator decides the samples' shape."""
-    if isinstance(source, Samples):  # from a sweep, whose networks are built in
-        return RunSpec(config, tuple(source.host.shape[1:])), source
+    """The run's spec, and its training data. An own generator decides the samples' shape."""
     generator, members = private_copies(generator, discriminators)
     if members is not None:
         config = replace(config, discriminators=len(members))
-    if generator is None:
-        data = Reading.of(source, progress).images(config.image_size)
-    else:
-        shape = fit_generator(generator, config, device)
-        if members is None and not is_built_in_shape(shape):
-            raise SettingError(
-                f"the generator makes samples of shape {shape}. The built-in discriminators take "
-                f"{BUILT_IN_SHAPES}; for other shapes, give your own discriminators too"
-            )
-        data = load_samples(Reading.of(source, progress), shape, members is not None)
-    spec = RunSpec(config, tuple(data.shape[1:]), data.dtype == torch.uint8, generator, members)
-    check_own_networks(spec, config, data, device)
-    return spec, Samples(data)
+    shape = None if generator is None else fit_generator(generator, config, device)
+    if shape is not None and members is None and not is_built_in_shape(shape):
+        raise SettingError(
+            f"the generator makes samples of shape {shape}. The built-in discriminators take "
+            f"{BUILT_IN_SHAPES}; for other shapes, give your own discriminators too"
+        )
+    shared, key = _SHARED.setdefault(reading, {}), (config.image_size, shape, shape is not None and members is not None)
+    if key not in shared:
+        data = reading.images(config.image_size) if shape is None else load_samples(reading, shape, members is not None)
+        shared[key] = Samples(data)
+    samples = shared[key]
+    spec = RunSpec(config, tuple(samples.host.shape[1:]), samples.host.dtype == torch.uint8, generator, members)
+    check_own_networks(spec, config, samples.host, device)
+    return spec, samples
 
 
-def own_batch(
+def own_batch(spec: RunSpec, device: torch.device, real: Tensor | None, latents: Tensor | None) -> Batch:
+    """A step's inputs from the user, checked: [k·M, ...] -> [k, M, ...] on the device."""
+    config = spec.config
+    return Batch(
+        _own_floats("real", real, spec.shape, spec.pixels, config, device),
+        _own_floats("latents", latents, (config.latent_dim,), True, config, device),
+    )
+
+
+def _own_floats(
     name: str, tensor: Tensor | None, each: tuple[int, ...], bounded: bool, config: Config, device: torch.device
 ) -> Tensor | None:
-    """A step's input from the user, checked: [k·M, ...] -> [k, M, ...] on the device."""
     if tensor is None:
         return None
     turns = config.critic_steps

@@ -1,18 +1,26 @@
-"""Noticing that a run has diverged, or that its generator has stopped learning."""
+"""Noticing that a run has diverged or collapsed, or that its generator has stopped learning."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 
 import torch
+from torch import Tensor
 
 from ..config.settings import Config
+from ..data.samples import Samples
 from ..errors import DivergenceError, RunError
 from ..method.stats import Stats
 from ..models.state import ADAM_MEAN, ADAM_SQUARE, DISCRIMINATORS, State
+from ..runs.run import Run
 
 _LEAST_SIGNAL = 1e-3  # about 0.5 in an even game
 _PATIENCE = 200  # steps
+
+_LEAST_SPREAD = 0.1  # of samples, as a share of the data's
+_FIRST_LOOK, _BETWEEN_LOOKS = 500, 250  # steps. A new generator's samples are all alike too.
+_SAMPLES, _CLASSES = 64, 4  # in one look
 
 
 def check_stats(first_step: int, stats: Stats) -> None:
@@ -61,6 +69,47 @@ class SaturationWatch:
                     RuntimeWarning,
                     stacklevel=2,
                 )
+
+
+class CollapseWatch:
+    """Warns once when the samples differ far less than the data do. With classes, that is measured within each."""
+
+    def __init__(self, data: Samples) -> None:
+        self._data, self._next_look = data, float(_FIRST_LOOK)
+
+    def see(self, run: Run) -> None:
+        if run.steps < self._next_look:
+            return
+        self._next_look = run.steps + _BETWEEN_LOOKS
+        fake, real = self.spreads(run)
+        if fake < _LEAST_SPREAD * real:
+            self._next_look = inf
+            warnings.warn(
+                f"the generator has collapsed: at step {run.steps:,} its samples{' of a class' * bool(run.classes)} "
+                f"are all alike, with {fake / real:.0%} of the data's spread. Try a lower lr, penalty='r1+r2', "
+                "more discriminators, or augment='translation' if the set is small.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def spreads(self, run: Run) -> tuple[float, float]:
+        """Of the samples and of the data."""
+        host, labels = self._data.host, self._data.labels
+        if labels is None:
+            groups = {None: torch.arange(len(host), device="cpu")}
+        else:
+            largest = labels.indices.bincount().argsort(descending=True, stable=True)[:_CLASSES].tolist()
+            groups = {run.classes[label]: (labels.indices == label).nonzero()[:, 0] for label in largest}
+        fake, real, count = 0.0, 0.0, _SAMPLES // len(groups)
+        for label, members in groups.items():
+            fake += _spread(run.sample(count, seed=0, label=label))
+            real += _spread(host[members[:: max(1, len(members) // count)][:count]])
+        return fake, real
+
+
+def _spread(samples: Tensor) -> float:
+    """The deviation of each pixel over the samples, as a mean over the pixels."""
+    return float(samples.float().std(0, correction=0).mean())
 
 
 @contextmanager

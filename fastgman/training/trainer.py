@@ -1,11 +1,11 @@
 """The public face of training."""
 
 import sys
-from collections.abc import Generator, Iterable
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from os import PathLike
 from time import monotonic
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,6 @@ from ..config.settings import BACKENDS, TRAINING_COUNT, Config
 from ..data.feeds import feed_for
 from ..data.images import Reading
 from ..data.labels import load_labels
-from ..data.samples import Samples
 from ..data.sources import Source
 from ..distributed.group import Group
 from ..engine.dispatch.plan import plan_for
@@ -23,21 +22,23 @@ from ..engine.step import Engine
 from ..errors import RunError, SettingError
 from ..evaluation.quality import Evaluator
 from ..method.stats import Stats
-from ..models.state import STEP, Backend, Batch
+from ..models.state import DRAWN, STEP, Backend, Batch
 from ..ops import Ops
 from ..ops.random import key_of
 from ..reference import Reference
-from ..runs.folder import RunFolder, starting_state
-from ..runs.resuming import saved_config
+from ..runs.folder import RunFolder
+from ..runs.recipe import described
 from ..runs.run import Run
 from ..utils.devices import deterministic_mode, seeded
 from .agreement import agreed_options, check_same_config, check_same_data
 from .assembly import assemble, own_batch
+from .callbacks import Callback
 from .health import explaining_exhaustion
-from .pace import FitOptions, Pace
+from .pace import FitOptions, Pace, Pause
 from .progress import ProgressBar
 from .recorder import Recorder
 from .signals import deferred_stop
+from .starting import checked_source, default_config, starting_state
 
 
 class Trainer:
@@ -45,10 +46,11 @@ class Trainer:
 
     Args:
         data: anything that `load_images` takes. None gives the demo digits.
-        config: the settings; by default those of the run in `out`, or else `Config()`.
+        config: the settings. By default they are those of the run in `out`, or else of `init_from`, or else `Config()`.
         out: the run's folder. A run that is already there is resumed. None writes nothing.
         generator: your own, from latents [B, latent_dim] to samples [B, ...]. A copy of it is trained.
         discriminators: your own, each from samples to logits [B]. Copies are trained, and their number is N.
+        init_from: a saved run or a checkpoint, from whose weights a new run starts.
         device: by default CUDA when present.
         backend: "auto", "triton" (every kernel, or an error), "torch" (the engine on library ops) or "reference".
         progress: whether to show progress bars, and a line on the data.
@@ -58,12 +60,13 @@ class Trainer:
 
     def __init__(
         self,
-        data: Source | Reading | Samples = None,
+        data: Source | Reading = None,
         config: Config | None = None,
         out: str | PathLike[str] | None = None,
         *,
         generator: nn.Module | None = None,
         discriminators: Iterable[nn.Module] | None = None,
+        init_from: str | PathLike[str] | None = None,
         device: str | torch.device | None = None,
         backend: str = "auto",
         progress: bool = True,
@@ -78,34 +81,54 @@ class Trainer:
         self._group = group = Group(FLAG.check("data_parallel", data_parallel), "data_parallel")
         if backend == "reference" and not group.alone:
             raise SettingError("backend='reference' runs in one process; use another, or data_parallel=False")
-        out, self._progress = out if group.leads else None, progress and group.leads
-        config = config or group.broadcast(saved_config(out)) or Config()
-        check_same_config(group, config)
+        out, init_from = out if group.leads else None, checked_source(init_from)
+        self._progress = progress and group.leads
+        self._reading = Reading.of(data, self._progress)
 
         with group.together():
-            self.device = group.device(device)
-            self._plan = plan_for(backend, self.device)
+            usual = default_config(out, init_from) if config is None and group.leads else config
+        usual = group.broadcast(usual)
+        config = config or usual or Config()
+        check_same_config(group, config)
+
+        with group.together(), explaining_exhaustion(config):
+            self._device = group.device(device)
+            self._plan = plan_for(backend, self._device, self._progress)
             ops = self._plan.ops if self._plan else Ops()
-            with deterministic_mode(self.device), explaining_exhaustion(config):
-                spec, samples = assemble(data, config, generator, discriminators, self.device, self._progress)
-                self._feed = feed_for(samples, spec.config, self.device, ops, group.ranks)
-            self._spec, self._source, self._samples = spec, data, samples
+            with deterministic_mode(self._device, user_code=(generator, discriminators) != (None, None)):
+                spec, samples = assemble(self._reading, config, generator, discriminators, self._device)
+                self._feed = feed_for(samples, spec.config, self._device, ops, group.ranks)
+            self._spec, self._samples = spec, samples
+            folder = None if out is None else RunFolder(out, spec, samples, self._device, self._plan, tensorboard)
         check_same_data(group, samples)
-        with deterministic_mode(self.device), explaining_exhaustion(config):
-            with group.together():
-                folder = None if out is None else RunFolder(out, spec, samples, self.device, self._plan, tensorboard)
-            state = starting_state(folder, spec, self._plan, group)
-            dtype = spec.compute_dtype(self.device)
+
+        with self._modes(), explaining_exhaustion(config):
+            state = starting_state(folder, spec, init_from, self._plan, group)
             self._backend: Backend = (
                 Reference(spec, self._feed, state, torch.float32)
                 if backend == "reference"
-                else Engine(spec, self._feed, state, dtype, ops, group.ranks)
+                else Engine(spec, self._feed, state, spec.compute_dtype(self._device), ops, group.ranks)
             )
         self._steps, self._writes = int(state[STEP]), group.broadcast(folder is not None)
-        self._recorder = Recorder(self._backend, folder, self._steps)
+        self._recorder = Recorder(spec, self._backend, samples, folder, self._device, self._steps, group.leads)
         self._run: Run | None = None
+        self._in_step = False  # It stays true if an error cuts a step short.
+        if folder:
+            options = {"device": device and str(device), "backend": backend, "tensorboard": bool(tensorboard)}
+            folder.remember(trainer=options, **({"data": data} if (data := described(self._reading)) else {}))
         if self._steps and self._progress:
             print(f"resuming {out} at step {self._steps:,}", file=sys.stderr)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning to `trainer.lr` would otherwise do nothing, without a word. A subclass may have attributes."""
+        if name[0] != "_" and name in Config.__dataclass_fields__ and type(self) is Trainer:
+            raise AttributeError(
+                f"{name} is a setting, and a run's settings are fixed; vary it with Config(schedule=...), "
+                "or start a new run from this one with init_from"
+            )
+        if name[0] != "_" and type(self) is Trainer and not hasattr(Trainer, name):
+            raise AttributeError(f"Trainer has no attribute {name!r}")
+        super().__setattr__(name, value)
 
     @property
     def config(self) -> Config:
@@ -113,22 +136,25 @@ class Trainer:
         return self._spec.config
 
     @property
+    def device(self) -> torch.device:
+        """Where the run trains."""
+        return self._device
+
+    @property
     def steps(self) -> int:
         """How many steps the run has taken in all."""
         return self._steps
 
     def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> Stats:
-        """Take one step, without waiting for the device.
+        """Take one step, without waiting for the device. Ctrl-C takes effect once the step is whole.
 
         `real` is floats [M, C, H, W] in [-1, 1] and `latents` is [M, latent_dim], where M is `config.images_per_step`.
         With a split batch, discriminator i gets the i-th `batch_size` of them. Whichever is left out is drawn. With
         `critic_steps` = k, give k·M of each, one update's after another's. In a process group they are this rank's
         share, and every rank must take the step.
         """
-        with deterministic_mode(self.device), explaining_exhaustion(self.config):
-            config, spec = self.config, self._spec
-            real = own_batch("real", real, spec.shape, spec.pixels, config, self.device)
-            row = self._advance(real, own_batch("latents", latents, (config.latent_dim,), True, config, self.device))
+        with deferred_stop(), self._modes(), explaining_exhaustion(self.config):
+            row = self._advance(own_batch(self._spec, self._device, real, latents))
             self._recorder.offer(row)
             return Stats.unpacked(row)
 
@@ -140,20 +166,30 @@ class Trainer:
         keep_every: int | None = None,
         evaluate_every: int | None = None,
         evaluator: Evaluator | None = None,
+        callback: Callable[["Trainer", Stats], object] | None = None,
+        callback_every: int = 100,
     ) -> Self:
         """Train until the run has taken `steps` steps in all. A NaN or an infinity stops it with a RunError.
 
-        With a folder, it saves every `save_seconds`, at the end, and before it obeys Ctrl-C or SIGTERM. Each save
-        replaces the last, except that one for every `keep_every` steps is also kept. Every `evaluate_every` steps and
-        at the end, `evaluator` scores the run (by default against its own data), and the best checkpoint is kept.
-        In a process group every rank calls it, and rank 0's options hold.
+        In a process group every rank calls it, and rank 0's numbers hold.
+
+        Args:
+            save_seconds: with a folder, the run is saved this often, at the end, and before Ctrl-C or SIGTERM is
+                obeyed. Each save replaces the last.
+            keep_every: also keep a checkpoint for every so many steps.
+            evaluate_every: score the run every so many steps and at the end, and keep the best checkpoint.
+            evaluator: what scores it; by default an `Evaluator` of the run's own data.
+            callback: called as `callback(trainer, stats)`, with that step's stats on the CPU. It may sample or save.
+                If it returns True or raises, the run is saved and stops.
+            callback_every: it is called after every step whose number is a multiple of this.
         """
+        options = FitOptions(steps, save_seconds, keep_every, evaluate_every, evaluator, callback, callback_every)
         with self._group.together():
-            options = FitOptions(steps, save_seconds, keep_every, evaluate_every, evaluator).checked(self._writes)
+            options = options.checked(self._writes)
             if evaluate_every and evaluator is None and self._group.leads:
                 options = options._replace(evaluator=self._own_evaluator())
         options = agreed_options(self._group, options)
-        with deferred_stop() as stops, deterministic_mode(self.device):
+        with deferred_stop() as stops, self._modes(user_code=bool(callback or options.evaluator)):
             for _ in self.stepping(options, stops):
                 pass
         if isinstance(self._backend, Engine) and not self._group.alone:
@@ -163,32 +199,41 @@ class Trainer:
     def stepping(self, options: FitOptions, stops: list[int]) -> Generator[None, None, None]:
         """The loop of `fit`, which yields after each step so that a sweep can take turns. Any of `stops` ends it."""
         group, recorder, folder = self._group, self._recorder, self._recorder.folder
-        with ExitStack() as stack, explaining_exhaustion(self.config):
+        callback = Callback(options.callback)
+        with explaining_exhaustion(self.config), ExitStack() as stack:
             with group.together():
-                stack.enter_context(folder.held() if folder else nullcontext())
+                if folder:
+                    folder.remember(**options.recipe(self._reading, self._samples))
+                    stack.enter_context(folder.held())
+                if options.owes_score(self._steps):
+                    self._review(Pause(scorer=options.evaluator))
             bar = stack.enter_context(ProgressBar(self._steps, options.steps, self.config.has_lam, self._progress))
             pace = Pace(options, group, self._steps, stops)
-            while self._steps < options.steps and not pace.stopped:
+
+            while self._steps < options.steps and not (pace.interrupted or pace.finished):
                 started = monotonic()
                 recorder.note(self._advance())
                 if pause := pace.pause_at(self._steps):
-                    group.wait_for(self.device)
-                    with group.together():
-                        bar.show(self._steps, recorder.review())
-                if folder:
-                    folder.seconds += monotonic() - started
+                    group.wait_for(self._device)
+                recorder.count_time_since(started)
                 if pause:
                     with group.together():
-                        if folder and (pause.saves or pause.scores):
-                            recorder.save(pause.keeps, options.evaluator if pause.scores else None, pause.saves)
-                    pace.go_on(self._steps, pause)
+                        recorder.review(pause)
+                    bar.show(recorder)
+                    pace.go_on(self._steps, pause, pause.calls and callback.asks_to_stop(self, recorder.latest))
                 yield
-            group.wait_for(self.device)
+
+            group.wait_for(self._device)
             with group.together():
-                recorder.save(scorer=None if pace.stopped else options.evaluator)
+                ended_well = not (pace.interrupted or stops or callback.error)
+                self._review(Pause(saves=True, scorer=options.evaluator if ended_well else None))
+                bar.show(recorder)
+                stack.close()  # It waits for the files, and all ranks learn of a failure to write them.
+                if callback.error:
+                    raise callback.error
         if stops and folder and self._progress:
             print(f"stopped at step {self._steps:,}, and saved in {folder.path}", file=sys.stderr)
-        if self._steps < options.steps and not stops:
+        if pace.interrupted and not stops and self._steps < options.steps:
             raise RunError(f"another rank was told to stop, so the run has stopped at step {self._steps:,}")
 
     def save(self) -> None:
@@ -199,18 +244,21 @@ class Trainer:
         if not self._writes:
             raise SettingError("this trainer has no folder to save to; give it out")
         if folder := self._recorder.folder:
-            with deferred_stop(), deterministic_mode(self.device), explaining_exhaustion(self.config), folder.held():
-                self._recorder.save()
+            with deferred_stop(), self._modes(), explaining_exhaustion(self.config), folder.held():
+                self._review(Pause(saves=True))
 
     def snapshot(self) -> Run:
         """The run as it is now, as `load` would give it."""
         if self._run is None or self._run.steps != self._steps:
-            self._run = Run(self._spec, self._backend.state(), self.device, self._samples.digest)
+            self._run = Run(self._spec, self._backend.state(), self._device, self._samples.digest)
+            self._run.reading = self._reading
         return self._run
 
-    def sample(self, count: int, seed: int | None = None) -> Tensor:
-        """uint8 [count, C, H, W] on the CPU, from the averaged generator. Sampling does not disturb training."""
-        return self.snapshot().sample(count, seed)
+    def sample(
+        self, count: int | None = None, seed: int | None = None, *, label: Any = None, latents: Any = None
+    ) -> Tensor:
+        """uint8 [count, C, H, W] on the CPU, as `Run.sample` gives them. Sampling does not disturb training."""
+        return self.snapshot().sample(count, seed, label=label, latents=latents)
 
     def generator(self, ema: bool = True) -> nn.Module:
         """A plain copy on the CPU: latents [B, latent_dim] -> images [B, C, H, W] in [-1, 1]."""
@@ -220,16 +268,32 @@ class Trainer:
         """Plain copies on the CPU: images [B, C, H, W] in [-1, 1] -> logits [B]."""
         return self.snapshot().discriminators()
 
-    def _own_evaluator(self) -> Evaluator:
-        labels = None if isinstance(self._source, Samples) else load_labels(self._source)
-        return Evaluator(self._samples.host, labels=labels, count=TRAINING_COUNT, device=self.device)
-
-    def _advance(self, real: Tensor | None = None, latents: Tensor | None = None) -> Tensor:
+    def _advance(self, given: Batch = DRAWN) -> Tensor:
+        """Launch one step, and return its stats as a row."""
         self._feed.prepare(self._steps)
-        # Users' modules draw from the global generators. Seeding those for each step leaves no random state to save.
-        own = self._spec.own_networks
-        key = key_of(self.config.seed, f"modules {self._steps}", self._group.ranks.rank)
-        with seeded(key, self.device) if own else nullcontext():
-            self._backend.step(Batch(real, latents))
+        with self._seeded() if self._spec.own_networks else nullcontext():
+            self._in_step = True
+            self._backend.step(given)
+            self._in_step = False
         self._steps += 1
         return self._backend.stats()
+
+    def _seeded(self) -> AbstractContextManager[None]:
+        """Users' code draws from the global generators. Seeding those for each step leaves no random state to save."""
+        return seeded(key_of(self.config.seed, f"modules {self._steps}", self._group.ranks.rank), self._device)
+
+    def _modes(self, user_code: bool = False) -> AbstractContextManager[None]:
+        return deterministic_mode(self._device, user_code or bool(self._spec.own_networks))
+
+    def _review(self, pause: Pause) -> None:
+        """A review that no step has just come before."""
+        if self._in_step:
+            raise RunError(
+                f"an error cut step {self._steps + 1:,} short, and half a step is not saved. Resume from the last "
+                "checkpoint with a new Trainer, or take another step to go on from these weights all the same"
+            )
+        self._recorder.review(pause)
+
+    def _own_evaluator(self) -> Evaluator:
+        labels = self._samples.labels or load_labels(self._reading)
+        return Evaluator(self._samples.host, labels=labels, count=TRAINING_COUNT, device=self._device)

@@ -4,7 +4,8 @@ import platform
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
 
 import numpy as np
 import torch
@@ -39,6 +40,22 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return cpu_has_bf16()
+
+
+def end_of_queue(device: torch.device) -> torch.cuda.Event | None:
+    """An event behind the work that has been launched so far. A CPU has no queue."""
+    return torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+
+
+def side_stream(device: torch.device) -> AbstractContextManager[None]:
+    """Work in this block does not queue behind the current stream's, so it must not depend on that."""
+    return torch.cuda.stream(_side_stream(device)) if device.type == "cuda" else nullcontext()
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One is enough, and each stream keeps a pool of memory."""
+    return torch.cuda.Stream(device)
 
 
 @contextmanager

@@ -13,5 +13,5 @@ def digest_of(*tensors: Tensor) -> str:
     digest = sha256()
     for tensor in map(torch.atleast_1d, tensors):
         for rows in tensor.split(1 + _CHUNK_BYTES * len(tensor) // (1 + tensor.nbytes)):
-            digest.update(rows.numpy().tobytes())
+            digest.update(rows.reshape(-1).contiguous().view(torch.uint8).numpy())
     return digest.hexdigest()

@@ -1,8 +1,8 @@
 """The names in a run's folder."""
 
 CHECKPOINT, KEPT = "checkpoint.safetensors", "checkpoints"
-CONFIG, VERSIONS = "config.json", "versions.json"
-METRICS, CURVES = "metrics.jsonl", "curves.png"
+CONFIG, VERSIONS, RECIPE = "config.json", "versions.json", "resume.json"
+METRICS, CURVES, EVENTS = "metrics.jsonl", "curves.png", "tensorboard"
 PICTURE, GRIDS = "samples.png", "samples"
 EVALUATIONS, BEST = "evaluations.jsonl", "best.safetensors"
 

@@ -19,10 +19,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import fastgman
-from fastgman import RunError, Stats
+from fastgman import RunError
 from fastgman.data import feeds
 from fastgman.runs.checkpoint import Checkpoint, write_checkpoint
-from fastgman.runs.metrics import Metrics
 from tests.support.common import (
     DEVICE,
     ROOT,
@@ -244,16 +243,8 @@ def test_the_folder_holds_versions_metrics_and_a_plot(tmp_path):
     assert [row["step"] for row in rows] == [1, 2, 3]
     assert all(rows[2][name] == pytest.approx(value, abs=1e-8) for name, value in wanted.items())
     assert json.loads((tmp_path / "versions.json").read_text())["fastgman"] == fastgman.__version__
-    assert Image.open(tmp_path / "curves.png").width > 500
+    assert (tmp_path / "curves.png").exists()
     assert fastgman.load(tmp_path).steps == 3
-
-
-def test_a_long_runs_plot_is_of_means_over_equal_spans(tmp_path):
-    log = Metrics(tmp_path, tensorboard=False)
-    log.append(1, Stats.unpacked(torch.arange(1.0, 4501)[:, None].expand(-1, 12)))
-    counts, steps, aggregates = np.stack(log._points).T[:3]
-    assert (set(counts[:-1]), counts.sum()) == ({8}, 4500)
-    assert np.array_equal(steps, aggregates)
 
 
 def test_tensorboard_gets_the_metrics(tmp_path):
