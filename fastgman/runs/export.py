@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..engine.custom.anchors import restoring
 from ..errors import RunError, SettingError
+from ..models.conditioning import network_inputs
 from ..models.networks import copy_of
 from ..models.spec import RunSpec
 from ..utils.devices import CPU, deterministic_mode, seeded
@@ -130,7 +131,7 @@ def _as_onnx(program: ExportedProgram, spec: RunSpec) -> bytes:
 
 
 def _example(spec: RunSpec, batch: int) -> tuple[Tensor, ...]:
-    return Request(spec, batch, seed=0).take(batch).arguments
+    return network_inputs(*Request(spec, batch, seed=0).take(batch))
 
 
 def _first_line(error: BaseException) -> str:

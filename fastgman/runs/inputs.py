@@ -19,11 +19,6 @@ class Inputs(NamedTuple):
     latents: Tensor  # float32 [n, latent_dim]
     labels: Tensor | None  # int64 [n]: positions in the run's classes, if it has any
 
-    @property
-    def arguments(self) -> tuple[Tensor, ...]:
-        """What the generator is called with."""
-        return (self.latents,) if self.labels is None else (self.latents, self.labels)
-
 
 class Request:
     """The checked arguments of one call for samples. It hands out their inputs in order, any number at a time.
@@ -44,7 +39,7 @@ class Request:
         self._spec = spec
         self.between = (integer(2) | OFF).check("between", between)
         self._latents = None if latents is None else _checked_latents(latents, spec.config.latent_dim)
-        self._labels = None if label is None else _checked_labels(label, getattr(spec, "classes", ()))
+        self._labels = None if label is None else _checked_labels(label, spec.classes)
         count = self._count(count)
         self.total = count * (self.between or 1)  # samples
         self.seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else SEED.check("seed", seed)
@@ -91,7 +86,7 @@ class Request:
     def _next_labels(self, count: int) -> Tensor | None:
         if self._labels is not None:
             return self._labels[self._taken :][:count] if self._labels.dim() else self._labels.repeat(count)
-        if not getattr(self._spec, "classes", ()):
+        if not self._spec.classes:
             return None
         # Each takes the label of a random training image.
         bounds = torch.tensor(self._spec.class_counts, device="cpu").cumsum(0)

@@ -3,8 +3,9 @@
 A renderer fills every batch up to one size. The libraries' rounding depends on the size, and a sample must not.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from math import prod
 
 import torch
@@ -12,8 +13,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from ..engine.custom.anchors import restoring
-from ..engine.dispatch.plan import plan_for
+from ..engine.dispatch.plan import planned_ops
 from ..engine.sampler import Sampler, largest_map, measure_statistics
+from ..models.conditioning import append_labels, network_inputs
 from ..models.networks import copy_of
 from ..models.spec import RunSpec
 from ..models.state import AVERAGE, GENERATOR, State, copy_into, tensors_of, weights_of
@@ -32,7 +34,7 @@ _MAP_VALUES = {"cpu": 2**22, "cuda": 2**25}  # in the largest feature map of a b
 _SPAN_VALUES = {"cpu": 2**20, "cuda": 2**25}  # in the samples that are made between two copies to the host
 
 
-class Renderer:
+class Renderer(ABC):
     """A run's generator, ready to sample: with the averaged weights, if there are any, and statistics that fit them."""
 
     batch: int  # samples in one call of the generator
@@ -58,13 +60,13 @@ class Renderer:
                     samples[index].view(made.shape).copy_(made)
             yield samples.flatten(0, 1)[: len(inputs.latents)], inputs.labels
 
+    @abstractmethod
     def tensors(self) -> State:
         """The weights and statistics in use, under the plain module's names."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _generate(self, inputs: Inputs, seed: int) -> Tensor:
         """The generator's output for one full batch. `seed` is for any noise that it draws."""
-        raise NotImplementedError
 
     def _batches(self, inputs: Inputs, batch: int) -> list[Inputs]:
         """Full batches on the device."""
@@ -104,7 +106,8 @@ class BuiltInRenderer(Renderer):
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self._spec, self._tensors, _ops_for(self._backend, self._device))
+        ops = Ops() if self._backend in ("torch", "reference") else planned_ops(self._device)
+        return Sampler(self._spec, self._tensors, ops)
 
     def _calibrate(self) -> None:
         request = self._calibration_request()
@@ -114,7 +117,8 @@ class BuiltInRenderer(Renderer):
         self._tensors |= measure_statistics(self._spec, self._tensors, batches, at_once)
 
     def _joined(self, inputs: Inputs) -> Tensor:
-        return inputs.latents
+        latents, labels = inputs
+        return latents if labels is None else append_labels(latents, labels, len(self._spec.classes))
 
 
 class OwnRenderer(Renderer):
@@ -133,7 +137,7 @@ class OwnRenderer(Renderer):
 
     def _generate(self, inputs: Inputs, seed: int) -> Tensor:
         with seeded(seed, self._device), restoring(self._module):
-            return self._module(*inputs.arguments)
+            return self._module(*network_inputs(*inputs))
 
     def _calibrate(self) -> None:
         module, original, request = self._module, self._spec.generator, self._calibration_request()
@@ -146,14 +150,7 @@ class OwnRenderer(Renderer):
             for seen, inputs in enumerate(self._batches(request.take(request.total), self.batch)):
                 for norm in momenta:
                     norm.momentum = 1 / (seen + 1)  # type: ignore[assignment]  # a plain mean over the batches
-                module(*inputs.arguments)
+                module(*network_inputs(*inputs))
         for norm, momentum in momenta.items():
             norm.momentum = momentum
         module.eval()
-
-
-@cache
-def _ops_for(backend: str, device: torch.device) -> Ops:
-    """All runs in a process share a plan, since making one reads and hashes the kernels' sources."""
-    plan = plan_for(backend, device)
-    return plan.ops if plan else Ops()

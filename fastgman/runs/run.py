@@ -50,7 +50,7 @@ class Run:
     @property
     def classes(self) -> list[str]:
         """The names of a conditional run's classes, in the order of the labels. Any other run has none."""
-        return list(getattr(self.spec, "classes", ()))
+        return list(self.spec.classes)
 
     def generator(self, ema: bool = True) -> nn.Module:
         """Latents [B, latent_dim], uniform on [-1, 1] -> images [B, C, H, W] in [-1, 1].

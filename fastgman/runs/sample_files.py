@@ -44,9 +44,9 @@ class SampleFiles:
         if between is None and self._suffix == ".gif":
             between = _FRAMES
         if count is None and latents is None:
-            if getattr(self._spec, "classes", ()) and self._suffix == ".png" and label is None and between is None:
+            if self._spec.classes and self._suffix == ".png" and label is None and between is None:
                 self._by_class = True
-                label = [name for name in getattr(self._spec, "classes", ()) for _ in range(_SAMPLES_OF_A_CLASS)]
+                label = [name for name in self._spec.classes for _ in range(_SAMPLES_OF_A_CLASS)]
             elif np.ndim(label) == 0:
                 count = _ANIMATED_WALKS if self._suffix == ".gif" else _WALKS if between else _SAMPLES
         return Request(self._spec, count, seed, label, latents, between)
@@ -75,7 +75,7 @@ class SampleFiles:
 
     def _write_grids(self, request: Request, images: Iterator[Tensor]) -> list[Path]:
         """What one picture cannot hold goes to numbered pages."""
-        path, shape, classes = self._path, self._spec.shape, getattr(self._spec, "classes", ())
+        path, shape, classes = self._path, self._spec.shape, self._spec.classes
         most = max(1, _PIXELS_IN_A_GRID // prod(shape[1:]))
         columns = _SAMPLES_OF_A_CLASS if self._by_class else request.between
         columns = columns or square_columns(min(request.total, most), shape)

@@ -13,7 +13,7 @@ import fastgman
 from fastgman import Config, RunError, Trainer
 from fastgman.cli import main
 from fastgman.runs.checkpoint import Checkpoint, write_checkpoint
-from tests.runs.test_sampling import assert_same_pixels, latents_of, random_run
+from tests.runs.test_sampling import PETS, assert_same_pixels, latents_of, random_run
 from tests.support.common import SMALL, noise_images
 
 
@@ -97,3 +97,11 @@ def test_only_an_earlier_export_is_replaced(tmp_path, capsys):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "generator.pt2 cannot be written" in capsys.readouterr().err
     assert path.read_bytes() == whole
+
+
+def test_a_conditional_export_takes_labels():
+    run, z, labels = random_run((1, 16, 24), PETS), latents_of(7, 0), torch.arange(7) % 3
+    run.export("g.onnx")
+    parts = zip(z.split(6), labels.split(6), strict=True)
+    images = torch.cat([onnx_images("g.onnx", latents=latents, labels=each) for latents, each in parts])
+    assert_same_pixels(run.sample(latents=z, label=labels), images)

@@ -5,16 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageSequence
+import torch
+from PIL import Image, ImageDraw, ImageSequence
 from torch import nn
 
 import fastgman
 from fastgman import RunError, SettingError
 from fastgman.cli import main
+from fastgman.data.labels import Labels
+from fastgman.data.samples import Samples
 from fastgman.runs import pictures, rendering, sample_files
 from fastgman.runs.checkpoint import Checkpoint, write_checkpoint
-from tests.runs.test_sampling import random_run
-from tests.support.common import SMALL
+from fastgman.runs.preview import preview
+from tests.runs.test_sampling import PETS, random_run
+from tests.support.common import noise_images
 
 
 @pytest.fixture(autouse=True)
@@ -141,9 +145,43 @@ def test_what_cannot_be_written_is_refused(out, options, message):
 
 def test_samples_that_are_not_images_go_only_to_an_array():
     own = {"generator": nn.Linear(8, 2), "discriminators": [nn.Linear(2, 1)]}
-    points, config = np.random.default_rng(0).normal(size=(20, 2)), fastgman.Config(latent_dim=SMALL["latent_dim"])
+    points, config = np.random.default_rng(0).normal(size=(20, 2)), fastgman.Config(latent_dim=8, penalty=None)
     run = fastgman.Trainer(points, config, progress=False, **own).snapshot()
     run.save_samples("points.npy", 5, seed=0)
     assert np.array_equal(np.load("points.npy"), run.sample(5, seed=0))
     with pytest.raises(SettingError, match="not images"):
         run.save_samples("points.png")
+
+
+def without_captions(picture, height, width):
+    return np.atleast_3d(picture)[-height:, -width:]
+
+
+def test_a_conditional_grid_has_a_named_row_for_each_class_over_all_its_pages(monkeypatch):
+    monkeypatch.setattr(sample_files, "_PIXELS_IN_A_GRID", 20 * 16 * 24 * 4**2)
+    run, drawn = random_run((1, 16, 24), PETS), []
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda draw, place, text, *_, **__: drawn.append(text))
+    _, last = run.save_samples("grid.png", seed=0)
+    assert drawn == list(PETS)
+    row = without_captions(Image.open(last), 64, 10 * 98 - 2)
+    assert np.array_equal(cell(row, 0, 9, 4, (16, 24)), run.sample(30, 0, label="emu")[29])
+
+
+def test_any_names_become_short_captions_that_differ():
+    names = ["Кошка $x^2$", "two\nlines", "猫", "犬", "", "a\udcffb", "x" * 500 + "1", "x" * 500 + "2"]
+    captions = pictures.class_captions(names, range(8))
+    assert captions[:6] == ["Кошка $x^2$", "two lines", "? (class 2)", "? (class 3)", " (class 4)", "a?b (class 5)"]
+    assert len(set(captions)) == 8
+    assert pictures.captioned([Image.new("L", (1, 200))], rows=captions).width < 300
+
+
+@pytest.mark.parametrize(("classes", "rows", "last"), [(0, 10, None), (3, 9, 2), (1000, 32, 968)])
+def test_the_run_folders_picture_has_real_images_of_the_same_class_beside_the_samples(classes, rows, last):
+    names, count = tuple(map(str, range(classes))), max(15 * classes, 50)
+    images, labels = noise_images(count), Labels(torch.arange(count) % classes, names) if classes else None
+    run = random_run((1, 16, 16), names)
+    picture = without_captions(preview(run, Samples(images, labels)), rows * 98 - 2, 15 * 98 + 12)
+    assert np.array_equal(cell(picture, rows - 1, 9, 6), run.sample(10 * rows, 0, label=last)[-1])
+    real = torch.from_numpy(cell(picture[:, 10 * 98 + 14 :], rows - 1, 4, 6).copy())
+    (index,) = (images == real).flatten(1).all(1).nonzero()
+    assert not classes or labels.indices[index] == last

@@ -15,10 +15,11 @@ from fastgman.runs import rendering
 from tests.support.common import DEVICE, SMALL, assert_near, needs_triton, noise_images, seeded
 
 
-def random_run(shape=(3, 16, 16), **settings):
+def random_run(shape=(3, 16, 16), classes=(), counts=None, **settings):
     """Its weights are far from a new run's, whose images are all grey and whose batch norms do nothing."""
-    spec, source = RunSpec(Config(**SMALL | settings), shape), seeded()
-    state = initial_state(spec)
+    config = Config(**SMALL | settings, conditional=bool(classes))
+    spec = RunSpec(config, shape, classes=tuple(classes), class_counts=counts or (1,) * len(classes))
+    state, source = initial_state(spec), seeded()
     for name, tensor in state.items():
         if name.startswith((GENERATOR, AVERAGE)):
             tensor.add_(0.15 * torch.randn(tensor.shape, generator=source))
@@ -36,7 +37,7 @@ def assert_same_pixels(samples, images):
 
 
 @pytest.mark.parametrize(
-    ("shape", "settings"), [((1, 32, 32), {"width": 32}), ((3, 16, 16), {"ema": None}), ((4, 16, 16), {})]
+    ("shape", "settings"), [((1, 32, 32), {"width": 32}), ((3, 16, 16), {"ema": None}), ((4, 24, 40), {})]
 )
 def test_samples_are_the_plain_generators_images_of_the_seeds_latents(shape, settings):
     run = random_run(shape, **settings)
@@ -56,9 +57,9 @@ def test_the_statistics_are_those_that_torch_measures_on_the_calibration_batches
 @needs_triton
 def test_the_kernels_give_the_same_samples(monkeypatch):
     plan = Plan(DEVICE, required=True)
-    monkeypatch.setattr(rendering, "_ops_for", lambda *_: plan.ops)
+    monkeypatch.setattr(rendering, "planned_ops", lambda device: plan.ops)
     monkeypatch.setitem(rendering._LARGEST_BATCH, DEVICE.type, 2)
-    run = random_run()
+    run = random_run((3, 16, 24))
     assert_same_pixels(run.sample(3, seed=0), run.generator()(latents_of(3, 0)))
     choices = [(call.partition("(")[0], found.choice) for call, found in plan.findings.items()]
     assert choices == [("conv_transpose", KERNEL), ("transpose_tanh", KERNEL)]
@@ -119,3 +120,41 @@ def test_given_latents_give_their_images():
 def test_bad_arguments_are_named_at_the_call(arguments, message):
     with pytest.raises(SettingError, match=message):
         random_run().batches(**arguments)
+
+
+PETS = ("cat", "dog", "emu")
+
+
+def test_a_label_is_a_name_a_number_or_one_for_each_sample():
+    run, z = random_run(classes=PETS), latents_of(70, 0)
+    labels = torch.arange(70) % 3
+    assert run.classes == list(PETS)
+    mixed = run.sample(seed=0, label=labels)
+    assert_same_pixels(mixed, run.generator()(z, labels))
+    assert torch.equal(run.sample(latents=z, label=[PETS[label] for label in labels]), mixed)
+    for label in (1, "dog", torch.tensor(1), np.int64(1)):
+        assert torch.equal((run.sample(70, 0, label=label) == mixed).flatten(1).all(1), labels == 1)
+    for label, message in (("cow", "no class 'cow'"), ([0, 1], "count for 3 and label for 2"), ([[0]], "one label")):
+        with pytest.raises(SettingError, match=message):
+            run.sample(3, label=label)
+
+
+def test_labels_are_drawn_as_in_the_data_whatever_the_count(monkeypatch):
+    run = random_run(classes=PETS, counts=(3, 0, 1))
+    samples, labels = map(torch.cat, zip(*run.labelled_batches(2000, seed=0), strict=True))
+    assert (labels.bincount() / 2000).tolist() == pytest.approx([0.75, 0, 0.25], abs=0.03)
+    assert torch.equal(run.sample(latents=latents_of(2000, 0), label=labels), samples)
+    monkeypatch.setitem(rendering._SPAN_VALUES, DEVICE.type, 1)
+    assert torch.equal(run.sample(150, seed=0), samples[:150])
+
+
+def test_a_conditional_generators_statistics_fit_the_datas_labels():
+    run = random_run(classes=PETS, counts=(1, 0, 9))
+    inputs = latents_of(3000, 1), 2 * (torch.arange(3000) % 10 > 0).long()
+    assert_near(run.generator()(*inputs), run.generator().train()(*inputs), 0.05)
+
+
+def test_a_walk_keeps_its_label():
+    run, z = random_run(classes=PETS), latents_of(3, 0)
+    walks = torch.cat(list(run.batches(latents=z, label=["emu", "cat"], between=2)))
+    assert (walks.int() - run.sample(latents=z[[0, 1, 1, 2]], label=[2, 2, 0, 0])).abs().max() <= 1

@@ -11,7 +11,7 @@ from .. import flags
 def add_flags(command: ArgumentParser) -> None:
     command.add_argument("run", type=Path, metavar="RUN", help=flags.RUN)
     command.add_argument("--out", type=Path, metavar="FILE", help="a .pt2 or .onnx file (default: RUN/generator.pt2)")
-    command.add_argument("--overwrite", action="store_true", help="replace a file that this command did not write")
+    flags.add_overwrite(command)
 
 
 def run(args: Namespace) -> None:

@@ -27,7 +27,7 @@ def add_flags(command: ArgumentParser) -> None:
     )
     command.add_argument("--label", metavar="CLASS", help="one class, by name or number (default: as in the data)")
     command.add_argument("--interpolate", type=int, metavar="FRAMES", help="walk from each latent to the next")
-    command.add_argument("--overwrite", action="store_true", help="replace a file that this command did not write")
+    flags.add_overwrite(command)
     flags.add_seed(command)
     flags.add_device(command)
 
