@@ -79,8 +79,8 @@ class Engine:
     def stats(self) -> Tensor:
         return self._flat.stats.clone()  # the next step overwrites them
 
-    def state(self) -> State:
-        return {name: tensor.view(self._shapes[name]) for name, tensor in copied(self._tensors()).items()}
+    def state(self, prefixes: tuple[str, ...] = ("",)) -> State:
+        return {name: tensor.view(self._shapes[name]) for name, tensor in copied(self._tensors(), prefixes).items()}
 
     def _tensors(self) -> State:
         return self._flat.named_views() | self._buffers()

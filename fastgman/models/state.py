@@ -37,8 +37,8 @@ class Backend(Protocol):
     def stats(self) -> Tensor:
         """The last step's Stats as one row, which later steps leave alone."""
 
-    def state(self) -> State:
-        """A contiguous copy on the CPU."""
+    def state(self, prefixes: tuple[str, ...] = ("",)) -> State:
+        """A contiguous copy on the CPU of the tensors whose names start with one of `prefixes`."""
 
 
 def weights_of(module: nn.Module) -> State:
@@ -66,8 +66,12 @@ def copy_into(targets: State, state: State, prefix: str = "") -> None:
         target.copy_(state[prefix + name].reshape(target.shape))
 
 
-def copied(state: State) -> State:
-    return {name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in state.items()}
+def copied(state: State, prefixes: tuple[str, ...] = ("",)) -> State:
+    return {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in state.items()
+        if name.startswith(prefixes)
+    }
 
 
 def initial_state(spec: RunSpec) -> State:

@@ -22,7 +22,7 @@ from ..engine.step import Engine
 from ..errors import RunError, SettingError
 from ..evaluation.quality import Evaluator
 from ..method.stats import Stats
-from ..models.state import DRAWN, STEP, Backend, Batch
+from ..models.state import AVERAGE, DRAWN, GENERATOR, STEP, Backend, Batch
 from ..ops import Ops
 from ..ops.random import key_of
 from ..reference import Reference
@@ -111,7 +111,9 @@ class Trainer:
             )
         self._steps, self._writes = int(state[STEP]), group.broadcast(folder is not None)
         self._recorder = Recorder(spec, self._backend, samples, folder, self._device, self._steps, group.leads)
+        self._backend_name = backend
         self._run: Run | None = None
+        self._sampling: Run | None = None  # it has only the generator
         self._in_step = False  # It stays true if an error cuts a step short.
         if folder:
             options = {"device": device and str(device), "backend": backend, "tensorboard": bool(tensorboard)}
@@ -250,7 +252,7 @@ class Trainer:
     def snapshot(self) -> Run:
         """The run as it is now, as `load` would give it."""
         if self._run is None or self._run.steps != self._steps:
-            self._run = Run(self._spec, self._backend.state(), self._device, self._samples.digest)
+            self._run = Run(self._spec, self._backend.state(), self._device, self._samples.digest, self._backend_name)
             self._run.reading = self._reading
         return self._run
 
@@ -258,7 +260,11 @@ class Trainer:
         self, count: int | None = None, seed: int | None = None, *, label: Any = None, latents: Any = None
     ) -> Tensor:
         """uint8 [count, C, H, W] on the CPU, as `Run.sample` gives them. Sampling does not disturb training."""
-        return self.snapshot().sample(count, seed, label=label, latents=latents)
+        if self._sampling is None or self._sampling.steps != self._steps:
+            # A snapshot would also copy the discriminators and Adam's moments, and hash the data.
+            state = self._backend.state((GENERATOR, AVERAGE, STEP))
+            self._sampling = Run(self._spec, state, self._device, "", self._backend_name)
+        return self._sampling.sample(count, seed, label=label, latents=latents)
 
     def generator(self, ema: bool = True) -> nn.Module:
         """A plain copy on the CPU: latents [B, latent_dim] -> images [B, C, H, W] in [-1, 1]."""
