@@ -107,6 +107,7 @@ def image_means_kernel(
     BLOCK_N: tl.constexpr,
 ) -> None:
     wait_for_previous_kernel()
+    CHANNELS: tl.constexpr = SPEC.channels
     split, group = tl.program_id(0), tl.program_id(2)
     each = tl.program_id(1) * BLOCK_M + tl.arange(0, BLOCK_M)
     pixels = split * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
@@ -115,7 +116,7 @@ def image_means_kernel(
     if draws is not None:
         y, x, mask = source_pixel(draws + (group * SPEC.batch + image) * DRAWS, y, x, mask, SPEC, True)
     acc = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
-    for channel in tl.static_range(SPEC.channels):
+    for channel in tl.static_range(CHANNELS):
         acc += tl.load(pixel_ptr(images, group, image, channel, y, x), mask=mask, other=0.0).to(tl.float32)
     share = tl.sum(acc, 1) / (SPEC.channels * SPEC.height * SPEC.width)
     tl.store(partials + (group * tl.num_programs(0) + split) * SPEC.batch + each, share, mask=each < SPEC.batch)

@@ -42,6 +42,7 @@ def pack_inputs_kernel(
 ) -> None:
     wait_for_previous_kernel()
     COUNT: tl.constexpr = SPEC.height * SPEC.width * SPEC.batch * SPEC.channels
+    CHANNELS: tl.constexpr = SPEC.channels
     group = tl.program_id(1)
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     channel = offsets % SPEC.channels
@@ -59,7 +60,7 @@ def pack_inputs_kernel(
         value = _load_block(real_ptr, pixel_ptr(fake, group, image, channel, y, x), mix_ptr, mask, block)
         if SPEC.colours:
             grey = tl.zeros([BLOCK], tl.float32)
-            for other in tl.static_range(SPEC.channels):
+            for other in tl.static_range(CHANNELS):
                 real_ptr = pixel_ptr(real, group, image, other, y, x)
                 grey += _load_block(real_ptr, pixel_ptr(fake, group, image, other, y, x), mix_ptr, mask, block)
             mean = _load_block(real_means + source_image, fake_means + source_image, mix_ptr, mask, block)

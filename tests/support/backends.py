@@ -20,6 +20,9 @@ from fastgman.utils.devices import deterministic_mode
 from .common import DEVICE, assert_equal_states, assert_near, assert_same_changes, seeded
 from .replay import recorded_graphs
 
+# torch has a meta kernel for fused Adam with a number for its rate, and none for a tensor. It returns nothing.
+torch.library.register_fake("aten::_fused_adam_.tensor_lr", lambda *args, **kwargs: None)
+
 BACKENDS = {"reference": Reference, "engine": lambda *args: Engine(*args, Ops())}
 
 
