@@ -113,8 +113,8 @@ class Reference:
     def stats(self) -> Tensor:
         return self._stats
 
-    def state(self, prefixes: tuple[str, ...] = ("",)) -> State:
-        return copied(self._tensors(), prefixes)
+    def state(self, prefixes: tuple[str, ...] = ("",), wait: bool = True) -> State:
+        return copied(self._tensors(), prefixes, wait)
 
     def _adam(self, groups: list[list[Tensor]], steps: int) -> torch.optim.Adam:
         """Each step sets the groups' rates."""

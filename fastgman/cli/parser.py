@@ -1,11 +1,13 @@
 """The parser, put together from the commands' modules."""
 
+import re
 from argparse import ArgumentParser
 
 from ..utils.version import __version__
 from .commands import compare, doctor, evaluate, export, resume, sample, sweep, train
 
 _COMMANDS = (train, resume, sample, export, evaluate, compare, sweep, doctor)
+_NEGATIVE = re.compile(r"-\.?\d")  # Before Python 3.14, argparse takes -1e-3 for a flag.
 
 
 def build_parser() -> ArgumentParser:
@@ -16,5 +18,6 @@ def build_parser() -> ArgumentParser:
         name, about = module.__name__.rpartition(".")[2], module.__doc__
         command = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.set_defaults(command=module.run)
+        command._negative_number_matcher = _NEGATIVE
         module.add_flags(command)
     return parser

@@ -20,7 +20,8 @@ def add_settings(command: argparse.ArgumentParser) -> None:
     group.add_argument("--preset", nargs="+", action="extend", default=[], metavar="NAME", help=presets)
     for setting in fields(Config):
         meaning, allowed = setting.metadata["meaning"], setting.metadata["rule"].allowed
-        options: dict[str, Any] = {"metavar": "VALUE", "help": f"{meaning}: {allowed} (default: {setting.default})"}
+        default = None if setting.default == () else setting.default
+        options: dict[str, Any] = {"metavar": "VALUE", "help": f"{meaning}: {allowed} (default: {default})"}
         if setting.name == "schedule":
             about = f"{meaning}. Each word is {_SCHEDULE}, such as lr=0:3e-3,10000:0"
             options = {"metavar": "POINTS", "help": about, "action": "extend"}
@@ -32,8 +33,7 @@ def add_settings(command: argparse.ArgumentParser) -> None:
 def _word_count(setting: Field[Any]) -> str | int:
     if isinstance(setting.default, bool):
         return "?"
-    several = setting.name in ("schedule", "augment", "image_size") or "tuple" in str(setting.type)
-    return "+" if several else 1
+    return "+" if setting.name == "schedule" or "tuple" in str(setting.type) else 1
 
 
 def find_data(args: argparse.Namespace) -> None:
@@ -78,6 +78,10 @@ def config_of(args: argparse.Namespace, variant: str | None = None, base: Config
         name, is_setting, words = part.partition("=")
         settings |= {name.replace("-", "_"): _value(words.split(":"))} if is_setting else stacked(name)
     return Config(**settings)
+
+
+def names_a_setting(args: argparse.Namespace) -> bool:
+    return bool(args.preset) or any(setting.name in args for setting in fields(Config))
 
 
 def _words_of(args: argparse.Namespace, name: str) -> list[str]:

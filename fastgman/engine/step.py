@@ -79,8 +79,10 @@ class Engine:
     def stats(self) -> Tensor:
         return self._flat.stats.clone()  # the next step overwrites them
 
-    def state(self, prefixes: tuple[str, ...] = ("",)) -> State:
-        return {name: tensor.view(self._shapes[name]) for name, tensor in copied(self._tensors(), prefixes).items()}
+    def state(self, prefixes: tuple[str, ...] = ("",), wait: bool = True) -> State:
+        return {
+            name: tensor.view(self._shapes[name]) for name, tensor in copied(self._tensors(), prefixes, wait).items()
+        }
 
     def _tensors(self) -> State:
         return self._flat.named_views() | self._buffers()

@@ -37,8 +37,11 @@ class Backend(Protocol):
     def stats(self) -> Tensor:
         """The last step's Stats as one row, which later steps leave alone."""
 
-    def state(self, prefixes: tuple[str, ...] = ("",)) -> State:
-        """A contiguous copy on the CPU of the tensors whose names start with one of `prefixes`."""
+    def state(self, prefixes: tuple[str, ...] = ("",), wait: bool = True) -> State:
+        """A contiguous copy on the CPU of the tensors whose names start with one of `prefixes`.
+
+        Without `wait`, the copy holds nothing until the device has caught up.
+        """
 
 
 def weights_of(module: nn.Module) -> State:
@@ -66,9 +69,9 @@ def copy_into(targets: State, state: State, prefix: str = "") -> None:
         target.copy_(state[prefix + name].reshape(target.shape))
 
 
-def copied(state: State, prefixes: tuple[str, ...] = ("",)) -> State:
+def copied(state: State, prefixes: tuple[str, ...] = ("",), wait: bool = True) -> State:
     return {
-        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        name: tensor.detach().to("cpu", non_blocking=not wait, memory_format=torch.contiguous_format, copy=True)
         for name, tensor in state.items()
         if name.startswith(prefixes)
     }

@@ -19,7 +19,7 @@ from ..utils.files import replacing
 from ..utils.run_files import CHECKPOINT
 from ..utils.version import __version__
 
-FORMAT, FORMAT_VERSION = "fastgman", 1
+FORMAT, FORMAT_VERSION = "fastgman", 2
 _LONGEST_HEADER = 10**8  # bytes, as in safetensors
 
 
@@ -47,6 +47,8 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "sample_shape": json.dumps(spec.shape),
         "pixels": json.dumps(spec.pixels),
         "own_networks": json.dumps(list(spec.own_networks)),
+        "classes": json.dumps(spec.classes),
+        "class_counts": json.dumps(spec.class_counts),
         "data_sha256": checkpoint.data_digest,
         "seconds": f"{checkpoint.seconds:.3f}",
         "plan": json.dumps(checkpoint.plan),
@@ -74,10 +76,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             state = load(file.read())
         if _checksum(state, metadata) != metadata["sha256"]:
             raise ValueError("it does not match its checksum")
-        config, shape, pixels, own = (
-            json.loads(metadata[key]) for key in ("config", "sample_shape", "pixels", "own_networks")
-        )
-        spec = RunSpec(Config(**config), tuple(shape), pixels, **{name: Absent() for name in own})
+        spec = _spec_in(metadata)
         if difference := misfit(state, spec):
             raise ValueError(f"its tensors do not fit its config: {difference}")
         plan, seconds = json.loads(metadata.get("plan", "null")), float(metadata["seconds"])
@@ -86,6 +85,19 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise RunError(f"{path} cannot be read: {error}") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise RunError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+
+
+def _spec_in(metadata: dict[str, str]) -> RunSpec:
+    """Format 1 has no classes, and its config lacks the later settings, whose defaults mean what it did."""
+    own: dict[str, Any] = {name: Absent() for name in json.loads(metadata["own_networks"])}
+    return RunSpec(
+        Config.from_saved(json.loads(metadata["config"])),
+        tuple(json.loads(metadata["sample_shape"])),
+        json.loads(metadata["pixels"]),
+        classes=tuple(json.loads(metadata.get("classes", "[]"))),
+        class_counts=tuple(json.loads(metadata.get("class_counts", "[]"))),
+        **own,
+    )
 
 
 def _metadata(file: BinaryIO) -> dict[str, str]:

@@ -83,7 +83,7 @@ class Recorder:
             raise self._diverged
         self._stack()
         rows = torch.cat(self._blocks).to("cpu", non_blocking=True) if self._blocks else None
-        state = self._backend.state() if pause.saves or pause.scorer else None
+        state = self._backend.state(wait=False) if pause.saves or pause.scorer else None
         arrival = end_of_queue(self._device)
         self._blocks = []
         self._looks.append(_Look(pause, rows, state, arrival))

@@ -1,5 +1,6 @@
 """Where a trainer starts: at its folder's checkpoint, at another run's weights, or from scratch."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -24,10 +25,12 @@ def checked_source(init_from: Place) -> str | None:
 
 
 def default_config(out: Place, init_from: Place) -> Config:
-    """That of the run to resume, or else of the run to start from."""
-    return saved_config(out) or (
-        Config() if init_from is None else read_checkpoint(checkpoint_at(init_from)).spec.config
-    )
+    """That of the run to resume, or else of the run to start from, whose schedule was for its own steps."""
+    if (saved := saved_config(out)) or init_from is None:
+        return saved or Config()
+    spec = read_checkpoint(checkpoint_at(init_from)).spec
+    size = spec.config.image_size or (spec.size if spec.generator is None else None)  # New data are fitted to it.
+    return replace(spec.config, image_size=size, schedule=None)
 
 
 def starting_state(

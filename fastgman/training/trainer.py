@@ -14,7 +14,7 @@ from ..config.rules import FLAG, one_of
 from ..config.settings import BACKENDS, TRAINING_COUNT, Config
 from ..data.feeds import feed_for
 from ..data.images import Reading
-from ..data.labels import load_labels
+from ..data.labels import GivenLabels, load_labels
 from ..data.sources import Source
 from ..distributed.group import Group
 from ..engine.dispatch.plan import plan_for
@@ -50,6 +50,7 @@ class Trainer:
         out: the run's folder. A run that is already there is resumed. None writes nothing.
         generator: your own, from latents [B, latent_dim] to samples [B, ...]. A copy of it is trained.
         discriminators: your own, each from samples to logits [B]. Copies are trained, and their number is N.
+        labels: for a conditional run on data that bring none, a class for each image, as an integer or a name.
         init_from: a saved run or a checkpoint, from whose weights a new run starts.
         device: by default CUDA when present.
         backend: "auto", "triton" (every kernel, or an error), "torch" (the engine on library ops) or "reference".
@@ -66,6 +67,7 @@ class Trainer:
         *,
         generator: nn.Module | None = None,
         discriminators: Iterable[nn.Module] | None = None,
+        labels: GivenLabels | None = None,
         init_from: str | PathLike[str] | None = None,
         device: str | torch.device | None = None,
         backend: str = "auto",
@@ -96,9 +98,9 @@ class Trainer:
             self._plan = plan_for(backend, self._device, self._progress)
             ops = self._plan.ops if self._plan else Ops()
             with deterministic_mode(self._device, user_code=(generator, discriminators) != (None, None)):
-                spec, samples = assemble(self._reading, config, generator, discriminators, self._device)
+                spec, samples = assemble(self._reading, config, generator, discriminators, labels, self._device)
                 self._feed = feed_for(samples, spec.config, self._device, ops, group.ranks)
-            self._spec, self._samples = spec, samples
+            self._spec, self._samples, self._runs_user_code = spec, samples, spec.runs_user_code
             folder = None if out is None else RunFolder(out, spec, samples, self._device, self._plan, tensorboard)
         check_same_data(group, samples)
 
@@ -138,6 +140,11 @@ class Trainer:
         return self._spec.config
 
     @property
+    def classes(self) -> list[str]:
+        """The names of a conditional run's classes, in the order of the labels that its networks get."""
+        return list(self._spec.classes)
+
+    @property
     def device(self) -> torch.device:
         """Where the run trains."""
         return self._device
@@ -147,16 +154,19 @@ class Trainer:
         """How many steps the run has taken in all."""
         return self._steps
 
-    def step(self, real: Tensor | None = None, latents: Tensor | None = None) -> Stats:
+    def step(self, real: Tensor | None = None, latents: Tensor | None = None, labels: Any = None) -> Stats:
         """Take one step, without waiting for the device. Ctrl-C takes effect once the step is whole.
 
         `real` is floats [M, C, H, W] in [-1, 1] and `latents` is [M, latent_dim], where M is `config.images_per_step`.
         With a split batch, discriminator i gets the i-th `batch_size` of them. Whichever is left out is drawn. With
         `critic_steps` = k, give k·M of each, one update's after another's. In a process group they are this rank's
         share, and every rank must take the step.
+
+        A conditional run takes `labels` with `real`: a class for each of its rows, as `sample` takes them. Keep them
+        on the CPU, since checking them on a GPU waits for it.
         """
         with deferred_stop(), self._modes(), explaining_exhaustion(self.config):
-            row = self._advance(own_batch(self._spec, self._device, real, latents))
+            row = self._advance(own_batch(self._spec, self._device, real, latents, labels))
             self._recorder.offer(row)
             return Stats.unpacked(row)
 
@@ -277,7 +287,7 @@ class Trainer:
     def _advance(self, given: Batch = DRAWN) -> Tensor:
         """Launch one step, and return its stats as a row."""
         self._feed.prepare(self._steps)
-        with self._seeded() if self._spec.own_networks else nullcontext():
+        with self._seeded() if self._runs_user_code else nullcontext():
             self._in_step = True
             self._backend.step(given)
             self._in_step = False
@@ -289,7 +299,7 @@ class Trainer:
         return seeded(key_of(self.config.seed, f"modules {self._steps}", self._group.ranks.rank), self._device)
 
     def _modes(self, user_code: bool = False) -> AbstractContextManager[None]:
-        return deterministic_mode(self._device, user_code or bool(self._spec.own_networks))
+        return deterministic_mode(self._device, user_code or self._runs_user_code)
 
     def _review(self, pause: Pause) -> None:
         """A review that no step has just come before."""

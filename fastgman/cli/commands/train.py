@@ -1,5 +1,6 @@
 """Train a run, or go on with one."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import fastgman
 from ...config.rules import integer
 from ...utils.run_files import PICTURE
 from .. import flags
-from ..settings import config_of
+from ..settings import config_of, names_a_setting
 from ..torchrun import joined
+
+_FEW_IMAGES = 2000
 
 
 def add_flags(command: ArgumentParser) -> None:
@@ -35,6 +38,8 @@ def run(args: Namespace) -> None:
         config = config or config_of(args, base=_inherited(out, args.init_from))
         evaluator = flags.evaluator_of(args, data) if args.evaluate_every and speaks else None
         trainer = fastgman.Trainer(data, config, out, **options)
+        if speaks and trainer.steps == 0 and not (args.init_from or names_a_setting(args)):
+            _suggest_preset(data.images(None).shape)
         trainer.fit(args.steps, keep_every=args.keep_every, evaluate_every=args.evaluate_every, evaluator=evaluator)
     if speaks:
         say_where(out, trainer.steps)
@@ -49,6 +54,15 @@ def check_counts(args: Namespace) -> None:
 
 def say_where(out: Path, steps: int) -> None:
     print(f"{out} is at step {steps:,}. Its samples are in {out / PICTURE}")
+
+
+def _suggest_preset(shape: tuple[int, ...]) -> None:
+    count, channels, *_ = shape
+    if channels > 1 or count < _FEW_IMAGES:
+        kind = "colour images" if channels > 1 else "so few images"
+        print(
+            f"The defaults suit large grey sets. For {kind}, try --preset photos, with another --out.", file=sys.stderr
+        )
 
 
 def _inherited(out: Path, init_from: Path) -> fastgman.Config:
