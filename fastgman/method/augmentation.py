@@ -18,21 +18,23 @@ class Augmentation(NamedTuple):
     draws: Tensor  # float32 [N, B, DRAWS]
 
     def apply(self, images: Tensor) -> Tensor:
+        images = images.contiguous()  # a CPU broadcasts slowly over interleaved channels
         if "colour" in self.kinds:
-            images = self._stretched(images) + self._draw(BRIGHTNESS) / 2
+            images = self._stretched(images, self._draw(BRIGHTNESS) / 2)
         return self._cut_out(self._shifted(images, 1))
 
     def adjoint(self, gradients: Tensor) -> Tensor:
         """From a gradient by the augmented images to the gradient by the images."""
-        gradients = self._shifted(self._cut_out(gradients), -1)
-        return self._stretched(gradients) if "colour" in self.kinds else gradients
+        gradients = self._shifted(self._cut_out(gradients.contiguous()), -1)
+        return self._stretched(gradients, 0) if "colour" in self.kinds else gradients
 
-    def _stretched(self, images: Tensor) -> Tensor:
-        """Saturation and contrast. The map is symmetric, and so its own adjoint."""
+    def _stretched(self, images: Tensor, brightness: Tensor | int) -> Tensor:
+        """Saturation and contrast, multiplied out. Brightness apart, the map is symmetric and so its own adjoint."""
+        saturation = self._draw(SATURATION).to(images.dtype) + 1
+        contrast = self._draw(CONTRAST).to(images.dtype) / 2 + 1
         grey = images.mean(-3, keepdim=True)
-        mean = grey.mean((-2, -1), keepdim=True)
-        saturated = torch.addcmul(grey, images - grey, self._draw(SATURATION) + 1)
-        return torch.addcmul(mean, saturated - mean, self._draw(CONTRAST) / 2 + 1)
+        offset = (1 - contrast) * grey.mean((-2, -1), keepdim=True) + brightness
+        return (contrast * saturation * images).add_(contrast * (1 - saturation) * grey + offset)
 
     def _shifted(self, images: Tensor, sign: int) -> Tensor:
         if "translation" not in self.kinds:
@@ -44,7 +46,7 @@ class Augmentation(NamedTuple):
         # The sources wrap round, so none is read twice, and a backward pass on a GPU is the same each time.
         sources = (rows.mT * width + columns).flatten(-2).expand(shape)
         shifted = images.flatten(-2).expand(shape).gather(-1, sources).unflatten(-1, (height, width))
-        return shifted.mul_(has_row.mT.to(images.dtype) * has_column)
+        return shifted.mul_(has_row.mT.to(images.dtype) * has_column.to(images.dtype))
 
     def _sources(self, draw: int, side: int, sign: int) -> tuple[Tensor, Tensor]:
         """Along one axis [N, B, 1, 1, side]: which pixel each one shows, and whether that is in the image."""
@@ -57,7 +59,7 @@ class Augmentation(NamedTuple):
         if "cutout" not in self.kinds:
             return images
         height, width = images.shape[-2:]
-        in_box = self._in_box(BOX_Y, height).mT.to(images.dtype) * self._in_box(BOX_X, width)
+        in_box = self._in_box(BOX_Y, height).mT.to(images.dtype) * self._in_box(BOX_X, width).to(images.dtype)
         return images * (1 - in_box)
 
     def _in_box(self, draw: int, side: int) -> Tensor:

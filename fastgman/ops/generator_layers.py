@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ..method.augmentation import Augmentation
-from ..method.formulas import widen
 from .access import Access, Filters, Output
 from .batch_norm import Norm, NormGradients, norm_relu, norm_relu_backward
 from .convolutions import conv, conv_transpose
@@ -24,8 +23,11 @@ class ImageGrads(NamedTuple):
         """∂F/∂samples [batches, B, ...]."""
         if self.weights is None:
             return self.gradients
-        gradients = self.augmentation.adjoint(widen(self.gradients)) if self.augmentation else self.gradients
-        each = as_map(gradients) * self.weights[:, None, None, :, None]
+        if self.augmentation:
+            weighted = self.gradients.contiguous() * self.weights[..., None, None, None]
+            each = self.augmentation.adjoint(weighted)
+            return each if len(each) == batches else each.sum(0, keepdim=True)
+        each = as_map(self.gradients) * self.weights[:, None, None, :, None]
         return as_images(each if len(each) == batches else each.sum(0, keepdim=True))
 
 
