@@ -6,7 +6,7 @@ OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),$(VENV)/triton-3.6)
 # The tests are small, so a process on each core beats a team of threads.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint installs bench gpu-check
+.PHONY: demo test lint docs installs bench gpu-check
 
 demo: $(VENV)/.installed
 	$(BIN)/fastgman train --out runs/demo --steps 1500
@@ -20,6 +20,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python -m docs.build build/api
 
 installs: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q tests/installs.py

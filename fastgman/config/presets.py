@@ -17,7 +17,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "discriminators": 5,
         "batch_size": 100,
         "split_batch": True,
-        "conditional": False,
         "augment": (),
         "mirror": False,
         "width": 128,

@@ -88,7 +88,7 @@ def test_presets_stack_from_left_to_right_under_keywords():
 
 def test_the_paper_preset_does_not_lean_on_the_defaults():
     left_open = {setting.name for setting in dataclasses.fields(Config)} - PRESETS["paper"].keys()
-    assert left_open == {"image_size", "precision", "seed"}
+    assert left_open == {"image_size", "conditional", "precision", "seed"}
 
 
 def test_the_papers_shapes_and_rates():
