@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from fastgman.kernels.conv import conv
-from fastgman.kernels.products import Tile
+from fastgman.kernels.tiles import Tile
 
 
 @triton.jit
@@ -61,5 +61,5 @@ def loads_narrowly():
 
 
 def has_too_few_rows():
-    with mock.patch.object(Tile, "covering", return_value=Tile(32, 64, 64)):
+    with mock.patch("fastgman.kernels.conv.choose_tile", return_value=Tile(32, 64, 64)):
         _wide_layer(0)

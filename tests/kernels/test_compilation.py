@@ -1,3 +1,4 @@
+import ast
 import os
 import subprocess
 import sys
@@ -30,8 +31,21 @@ def test_the_kernels_compile_within_registers_and_shared_memory(capability):
         assert f"sm_{capability} fastgman.kernels.{name}." in result.stdout
     for name in ("log_loss", "soft_mean"):
         assert f"{name}_bwd_kernel" in result.stdout
-    for name in ("conv_fwd", "conv_transpose", "conv_wgrad", "transpose_norm", "conv_norm_backward"):
+    for name in ("conv_fwd", "conv_transpose", "conv_wgrad", "transpose_norm", "conv_norm_bwd"):
         assert f".{name}_kernel wide" in result.stdout
+
+
+def test_every_kernel_has_a_name_of_its_own_and_starts_by_waiting():
+    """A profile shows only the name. A kernel that did not wait could read what the one before has yet to write."""
+    nodes = [node for path in (ROOT / "kernels").glob("*.py") for node in ast.parse(path.read_text()).body]
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    kernels = [each for each in functions if each.name.endswith("_kernel") and each.name != "wait_for_previous_kernel"]
+    names = [kernel.name for kernel in kernels]
+    assert len(names) == len(set(names))
+    assert set(kernels_of_a_step(1)) <= set(names)
+    for kernel in kernels:
+        first = kernel.body[bool(ast.get_docstring(kernel))]
+        assert ast.unparse(first) == "wait_for_previous_kernel()", kernel.name
 
 
 def kernels_of_a_step(count):

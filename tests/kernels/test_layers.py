@@ -11,7 +11,7 @@ from fastgman.engine.dispatch.availability import load_kernel
 from fastgman.engine.dispatch.plan import OPS
 from fastgman.engine.dispatch.trials import Trial
 from fastgman.engine.step import Engine
-from fastgman.kernels import products, weight_gradient
+from fastgman.kernels import tile_rule
 from fastgman.models.state import initial_state
 from fastgman.ops import NoKernelError, Ops
 from fastgman.ops.activations import Activation
@@ -77,8 +77,7 @@ def zeros(*shape, dtype=HALF):
 
 @pytest.mark.parametrize(("hi_res", "lo_res", "batch"), [(1, 32, 37), (8, 130, 9), (72, 16, 11)])
 def test_the_tiles_of_large_layers_on_maps_that_are_not_square(hi_res, lo_res, batch, monkeypatch):
-    monkeypatch.setattr(products, "PROGRAMS", 1)
-    monkeypatch.setattr(weight_gradient, "PROGRAMS", 8 if lo_res > 128 else 64)
+    monkeypatch.setattr(tile_rule, "PROGRAMS", 8)
     x, y, weight = zeros(1, 2, 4, 8, batch, hi_res), zeros(1, 2, 2, 4, batch, lo_res), zeros(1, lo_res, 4, 4, hi_res)
     scale = zeros(1, 2, batch, dtype=torch.float32)
     check("conv", x, weight, y, zeros(1, lo_res), Activation(0.2))

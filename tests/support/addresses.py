@@ -18,6 +18,7 @@ def _extent(tensor):
 @contextmanager
 def checking_addresses():
     """Fail on an access outside the launch's tensors, and on an address that one launch writes twice."""
+    from triton.runtime import interpreter
     from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 
     extents, written = [], []
@@ -51,7 +52,13 @@ def checking_addresses():
             return function.rewrite()(*args, **kwargs)
         return original(function, *args, **kwargs)
 
+    def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
+        """Triton 3.6 reads a loop's run-time bounds in a way that numpy 2.4 refuses."""
+        original(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
     with (
+        mock.patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         mock.patch.object(InterpretedFunction, "__call__", call),
         intercepting_launches(on_launch),
         mock.patch.multiple(InterpreterBuilder, create_masked_load=load, create_masked_store=store),

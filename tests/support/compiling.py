@@ -1,4 +1,4 @@
-"""Compiles kernels for cards that are not here. Run it as a process of its own, without TRITON_INTERPRET.
+"""Compiles kernels for GPUs that are not here. Run it as a process of its own, without TRITON_INTERPRET.
 
     python -m tests.support.compiling MODULE:FUNCTION CAPABILITY...
 
@@ -18,9 +18,11 @@ import triton
 from torch.utils._pytree import tree_leaves
 from triton.backends.compiler import GPUTarget
 
+from fastgman.kernels.tiles import ConvShape
+
 from .launches import intercepting_launches
 
-SHARED_BYTES = 99 * 1024  # what a block may have on consumer cards
+SHARED_BYTES = 99 * 1024  # what a block may have on consumer GPUs
 
 
 class AbsentGpu:
@@ -45,48 +47,50 @@ def resources(compiled):
     return {key: int(value) for key, value in re.findall(r"(REG|STACK):(\d+)", usage)}
 
 
-def configuration(kernel, args):
+def configuration(kernel, arguments, options):
     """What shapes a kernel's code, sizes apart: its tile, its epilogue and its types."""
 
     def kind(arg):
         if isinstance(arg, torch.Tensor):
             return arg.dtype
-        if hasattr(arg, "hi_res"):  # how many channels one load can take
-            return gcd(arg.hi_res, 8), gcd(arg.lo_res, 8)
-        plain = arg is None or isinstance(arg, bool | str) or hasattr(arg, "depth") or hasattr(arg, "objective")
+        if isinstance(arg, ConvShape):  # how many channels one load can take
+            return gcd(arg.hi_channels, 8), gcd(arg.lo_channels, 8)
+        plain = arg is None or isinstance(arg, bool | str) or hasattr(arg, "objective")
         return arg if plain else type(arg)
 
-    blocks = [
-        arg for name, arg in zip(kernel.arg_names, args, strict=True) if name.startswith(("BLOCK", "ROWS", "COLUMNS"))
-    ]
-    return kernel, *blocks, *map(kind, tree_leaves(args))
+    blocks = [arg for name, arg in arguments.items() if name.startswith("BLOCK")]
+    return kernel, *blocks, *options.values(), *map(kind, tree_leaves(list(arguments.values())))
 
 
-def check_wide_layer(name, compiled, args):
+def check_wide_layer(name, compiled, arguments):
     """Its operands go straight to shared memory 16 bytes at a time, and Hopper multiplies them with wgmma."""
-    shape, tile = (next((arg for arg in args if hasattr(arg, field)), None) for field in ("hi_res", "depth"))
-    if shape and tree_leaves(args)[0].dtype == torch.bfloat16 and shape.hi_res % 32 == 0 and shape.lo_res % 64 == 0:
-        ptx = compiled.asm["ptx"]
-        loaded = 16 * 32 * compiled.metadata.num_warps * len(re.findall(r"cp\.async\.cg\.shared\.global.*0x10", ptx))
-        needed = (
-            2 * (tile.rows + tile.columns) * tile.depth * compiled.metadata.num_stages
-        )  # the loop is unrolled for each
-        assert loaded >= needed, f"{name} with {tile} lacks 16-byte loads"
-        assert compiled.metadata.target.arch < 90 or "wgmma.mma_async" in ptx, f"{name} with {tile} lacks wgmma"
-        return " wide"
-    return ""
+    shape, dtype = arguments.get("SHAPE"), getattr(tree_leaves(arguments)[0], "dtype", None)
+    if not isinstance(shape, ConvShape) or "BLOCK_K" not in arguments or dtype != torch.bfloat16:
+        return ""
+    if shape.hi_channels % 32 or shape.lo_channels % 64:
+        return ""
+    m, n, k = (arguments[f"BLOCK_{axis}"] for axis in "MNK")
+    ptx, metadata = compiled.asm["ptx"], compiled.metadata
+    loaded = 16 * 32 * metadata.num_warps * len(re.findall(r"cp\.async\.cg\.shared\.global.*0x10", ptx))
+    needed = 2 * (m + n) * k * metadata.num_stages  # The loads appear once for each stage.
+    assert loaded >= needed, f"{name} with {m}×{n}×{k} lacks 16-byte loads"
+    assert metadata.target.arch < 90 or "wgmma.mma_async" in ptx, f"{name} with {m}×{n}×{k} lacks wgmma"
+    return " wide"
 
 
 def main(launcher, *capabilities):
     def compile_only(launch, kernel, grid, args, kwargs):
         options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
-        args = [*args, *(kwargs[name] for name in kernel.arg_names[len(args) :])]
-        if (key := configuration(kernel, args)) in seen:
+        given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
+        arguments = {name: given[name] for name in kernel.arg_names}
+        if (key := configuration(kernel, arguments, options)) in seen:
             return
         seen.add(key)
-        compiled = kernel.run(*args, grid=grid, warmup=True, **options)
+        compiled = kernel.run(**arguments, grid=grid, warmup=True, **options)
         name, used = f"{kernel.fn.__module__}.{kernel.fn.__name__}", resources(compiled)
-        print(f"sm_{compiled.metadata.target.arch} {name}{check_wide_layer(name, compiled, args)} {used}", flush=True)
+        print(
+            f"sm_{compiled.metadata.target.arch} {name}{check_wide_layer(name, compiled, arguments)} {used}", flush=True
+        )
         waits = "griddepcontrol.wait" in compiled.asm["ptx"]
         assert waits or not compiled.metadata.launch_pdl, f"{name} does not wait for the previous kernel"
         assert used["STACK"] == 0, f"{name} spills registers"
