@@ -96,6 +96,8 @@ def discriminator(layers: Sequence[Layer], slope: float, dropout: float | None, 
         network.add_module("flatten", nn.Flatten())
         network.add_module("head", nn.Linear(channels * prod(size), 1))
     network.add_module("squeeze", nn.Flatten(0))
+    # The weights alone do not tell a bank the images' height from their width.
+    vars(network)["image_shape"] = (layers[0].hi_res_channels, *(2 * side for side in layers[0].lo_res_size))
     return network
 
 

@@ -126,6 +126,22 @@ def test_a_hand_made_module_of_the_banks_form_is_taken():
     assert_near(DiscriminatorBank.from_modules([module])(images)[0], module(images)[:, 0], 1e-5)
 
 
+def test_a_rectangle_goes_in_and_out_although_its_weights_would_fit_a_square():
+    bank = DiscriminatorBank((3, 16, 64), discriminators=2, width=32, min_width=24)
+    modules, images = bank.to_modules(), torch.randn(2, 3, 16, 64)
+    assert [modules[0].conv0.out_channels, modules[0].conv1.out_channels] == [24, 32]
+    assert_near(DiscriminatorBank.from_modules(modules)(images), bank(images), 1e-6)
+
+
+def test_a_hand_made_module_for_rectangles_needs_their_shape():
+    module = nn.Sequential(nn.Conv2d(3, 5, 4, 2, 1), nn.ReLU(), nn.Flatten(), nn.Linear(5 * 4 * 6, 1))
+    images = torch.randn(2, 3, 8, 12)
+    assert_near(DiscriminatorBank.from_modules([module], (3, 8, 12))(images)[0], module(images)[:, 0], 1e-5)
+    for shape in (None, (3, 8, 8), (1, 8, 12), (3, 3, 32)):
+        with pytest.raises(SettingError, match="give from_modules their image_shape"):
+            DiscriminatorBank.from_modules([module], shape)
+
+
 @pytest.mark.parametrize(
     "build",
     [

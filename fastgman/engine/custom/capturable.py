@@ -71,7 +71,7 @@ def why_no_capture(spec: RunSpec, device: torch.device) -> str | None:
     """Why a replay of the user's networks would fail or be wrong, or None."""
     probes = discriminator_probes(spec, device)
     if spec.generator is not None:
-        probes.insert(0, generator_probe(spec.generator, spec.config, device))
+        probes.insert(0, generator_probe(spec.generator, spec.config, len(spec.classes), device))
     return why_not_capturable(probes)
 
 

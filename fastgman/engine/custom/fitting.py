@@ -15,6 +15,14 @@ from .probes import Probe, discriminator_probes, generator_probe
 
 # How many axes of length 1 generators want after [B, latent_dim]: those of DCGAN, of sound and of volumes.
 _LATENT_AXES = (2, 1, 3)
+_CALLED_AS = {
+    True: "must take labels, since conditional=True calls it as net(x, labels)",
+    False: "is called with one input, and gets labels too only with conditional=True",
+}
+
+
+class _ArgumentsError(SettingError):
+    """The module takes other arguments than it is given."""
 
 
 def fit_own_networks(spec: RunSpec, device: torch.device) -> None:
@@ -29,9 +37,11 @@ def fit_own_networks(spec: RunSpec, device: torch.device) -> None:
 
 def fit_generator(generator: nn.Module, config: Config, device: torch.device) -> tuple[int, ...]:
     """Let it take latents [B, latent_dim], and give it all its tensors. Returns the shape of one sample."""
-    probe = generator_probe(generator, config, device)
+    probe = generator_probe(generator, config, int(config.conditional), device)  # every run has a class 0
     try:
         shape = _sample_shape(probe)
+    except _ArgumentsError:
+        raise
     except SettingError as refusal:
         shape = _add_latent_axes(probe, refusal)
     _create_late_tensors(probe, config.seed)
@@ -41,7 +51,7 @@ def fit_generator(generator: nn.Module, config: Config, device: torch.device) ->
 def fit_discriminators(spec: RunSpec, device: torch.device) -> None:
     """Give them all their tensors."""
     for probe in discriminator_probes(spec, device):
-        _create_late_tensors(probe, spec.config.seed)
+        _create_late_tensors(probe._replace(classes=int(spec.config.conditional)), spec.config.seed)
 
 
 def output_of(probe: Probe, module: nn.Module, seed: int = 0) -> Tensor:
@@ -52,6 +62,8 @@ def output_of(probe: Probe, module: nn.Module, seed: int = 0) -> Tensor:
     except (torch.OutOfMemoryError, MemoryError):
         raise
     except Exception as error:  # the module's own code may raise anything
+        if isinstance(error, TypeError) and "positional argument" in str(error):
+            raise _ArgumentsError(f"{probe.name} {_CALLED_AS[bool(probe.classes)]}: {error}") from error
         raise SettingError(
             f"{probe.name} fails on an input of shape {probe.shape}: {type(error).__name__}: {error}"
         ) from error

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import Node
 
 from ...config.settings import Config
+from ...models.conditioning import network_inputs
 from ...models.networks import copy_of
 from ...models.spec import RunSpec
 
@@ -20,6 +21,7 @@ class Probe(NamedTuple):
     module: nn.Module
     shape: tuple[int, ...]  # [B, ...]
     device: torch.device
+    classes: int = 0  # with any, the network also gets labels
 
     def copy(self) -> nn.Module:
         return copy_of(self.module, self.device)
@@ -27,17 +29,19 @@ class Probe(NamedTuple):
     def inputs(self) -> tuple[Tensor, ...]:
         """Drawn from torch's global generator. Autograd follows them, and a module may change them in place."""
         uniform = torch.rand(self.shape, device=self.device, dtype=torch.float32, requires_grad=True)
-        return (2 * uniform - 1,)
+        # From the last class down, which an embedding that is too small lacks.
+        labels = (-1 - torch.arange(self.shape[0], device=self.device)) % self.classes if self.classes else None
+        return network_inputs(2 * uniform - 1, labels)
 
 
-def generator_probe(generator: nn.Module, config: Config, device: torch.device) -> Probe:
-    return Probe("the generator", generator, (config.images_per_step, config.latent_dim), device)
+def generator_probe(generator: nn.Module, config: Config, classes: int, device: torch.device) -> Probe:
+    return Probe("the generator", generator, (config.images_per_step, config.latent_dim), device, classes)
 
 
 def discriminator_probes(spec: RunSpec, device: torch.device) -> list[Probe]:
     shape = (spec.config.batch_size, *spec.shape)
     members = enumerate(spec.discriminators or ())
-    return [Probe(f"discriminator {index}", member, shape, device) for index, member in members]
+    return [Probe(f"discriminator {index}", member, shape, device, len(spec.classes)) for index, member in members]
 
 
 def nodes_behind(output: Tensor) -> Iterator[Node]:

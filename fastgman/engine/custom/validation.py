@@ -13,7 +13,7 @@ from ...method.autograd_pass import call_module, run_discriminators
 from ...method.penalties import FAKE, WeightedPenalty
 from ...models.spec import RunSpec
 from ...models.state import copy_into, tensors_of, weights_of
-from ...utils.devices import seeded
+from ...utils.devices import CPU, seeded
 from .fitting import fit_discriminators, output_of
 from .probes import Probe, discriminator_probes, generator_probe, nodes_behind, weights_behind
 from .reach import warn_of_unreachable_values
@@ -32,7 +32,8 @@ def check_own_networks(spec: RunSpec, asked: Config, data: Tensor, device: torch
     """
     dtype = spec.compute_dtype(device)
     if spec.generator is not None:
-        generator = generator_probe(spec.generator, spec.config, device)
+        generator = generator_probe(spec.generator, spec.config, len(spec.classes), device)
+        _check_classes(generator)
         _check_gradients_arrive(generator)
         _check_any_batch(generator)
         _check_state_is_saved(generator)
@@ -41,6 +42,7 @@ def check_own_networks(spec: RunSpec, asked: Config, data: Tensor, device: torch
     fit_discriminators(spec, device)
     discriminators = discriminator_probes(spec, device)
     for probe in discriminators:
+        _check_classes(probe)
         _check_logits(probe)
         _check_gradients_arrive(probe)
         _check_state_is_saved(probe)
@@ -56,6 +58,23 @@ def check_own_networks(spec: RunSpec, asked: Config, data: Tensor, device: torch
             RuntimeWarning,
             stacklevel=2,
         )
+
+
+def _check_classes(probe: Probe) -> None:
+    """On the CPU, since an index out of range would leave a GPU unusable for the rest of the process."""
+
+    def failure(classes: int) -> BaseException | None:
+        on_cpu = probe._replace(device=CPU, classes=classes)
+        try:
+            output_of(on_cpu, on_cpu.copy())
+        except SettingError as error:
+            return error.__cause__
+        return None
+
+    if probe.classes and (error := failure(probe.classes)) and not failure(1):
+        raise SettingError(
+            f"the data have {probe.classes} classes, and {probe.name} fails on some of their labels: {error}"
+        ) from error
 
 
 def _check_logits(probe: Probe) -> None:

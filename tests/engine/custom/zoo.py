@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrizations, parametrize
 from torch.utils.checkpoint import checkpoint
 
-LATENT = 8
+LATENT, CLASSES = 8, 3
 
 
 class Apply(nn.Module):
@@ -224,6 +224,37 @@ class LateBuffer(nn.Module):
         return x + self.offset
 
 
+class ConditionalGenerator(nn.Module):
+    """Joins an embedding of the label to latents [B, Z, 1, 1], and has conditional batch norm."""
+
+    def __init__(self, classes=CLASSES):
+        super().__init__()
+        self.embedding, self.gains = nn.Embedding(classes, 4), nn.Embedding(classes, 4)
+        self.first = nn.Sequential(nn.ConvTranspose2d(LATENT + 4, 4, 8, bias=False), nn.BatchNorm2d(4, affine=False))
+        self.last = nn.Sequential(nn.ReLU(), nn.ConvTranspose2d(4, 3, 4, 2, 1), nn.Tanh())
+
+    def forward(self, noise, labels):
+        x = self.first(torch.cat([noise, self.embedding(labels)[:, :, None, None]], 1))
+        return self.last(x * self.gains(labels)[:, :, None, None])
+
+
+class ProjectionDiscriminator(nn.Module):
+    def __init__(self, classes=CLASSES):
+        super().__init__()
+        self.body, self.head = discriminator_with()[:-1], nn.Linear(256, 1)
+        self.embedding = parametrizations.spectral_norm(nn.Embedding(classes, 256))
+
+    def forward(self, images, labels):
+        features = self.body(images)
+        return self.head(features) + (self.embedding(labels) * features).sum(1, keepdim=True)
+
+
+def for_rectangles():
+    """For images [3, 16, 24]."""
+    generator = nn.Sequential(nn.ConvTranspose2d(LATENT, 4, (8, 12)), *generator_with(nn.ReLU())[2:])
+    return generator, [nn.Sequential(*discriminator_with(conv())[:-1], nn.Linear(384, 1))]
+
+
 def of_layers(layers):
     """A generator and a discriminator that both have these layers in the middle."""
     return lambda: (generator_with(*layers()), [discriminator_with(*layers())])
@@ -259,6 +290,8 @@ ZOO = {
         generator_with(conv()).to(memory_format=torch.channels_last),
         [dcgan_discriminator().double()],
     ),
+    "conditional": lambda: (ConditionalGenerator(), [ProjectionDiscriminator(), ProjectionDiscriminator()]),
+    "rectangles": for_rectangles,
     "TorchScript": lambda: (
         generator_with(conv()),
         [torch.jit.script(dcgan_discriminator()), discriminator_with(torch.jit.script(NoiseInjection()))],
