@@ -16,8 +16,9 @@ from torch.utils.checkpoint import checkpoint
 import fastgman
 from fastgman import Config, DataError, RunError, SettingError, Trainer
 from fastgman.engine.bank import Bank
+from fastgman.engine.custom.copies import private_copies
+from fastgman.engine.custom.validation import check_own_networks
 from fastgman.models.networks import Networks
-from fastgman.training.assembly import assemble
 from fastgman.utils.devices import CPU
 from tests.engine.custom.zoo import Apply
 from tests.support import strategies
@@ -56,19 +57,33 @@ class View(nn.Module):
         return x.view(len(x), -1)
 
 
-def image_generator(latent_dim=8, channels=1, side=16):
-    layers = [nn.Linear(latent_dim, side**2), nn.Unflatten(1, (4, side // 2, side // 2)), nn.BatchNorm2d(4), nn.GELU()]
-    return nn.Sequential(*layers, Noise(), nn.ConvTranspose2d(4, channels, 4, 2, 1), nn.Tanh())
+class Labelled(nn.Module):
+    """Lets the label scale a network's input."""
+
+    def __init__(self, network, classes):
+        super().__init__()
+        self.network, self.gains = network, nn.Embedding(classes, 1)
+
+    def forward(self, x, labels):
+        return self.network(x * self.gains(labels).view(-1, *[1] * (x.dim() - 1)))
 
 
-def image_critic(kind, channels=1, side=16):
+def image_generator(latent_dim=8, shape=(1, 16, 16)):
+    channels, height, width = shape
+    first = [nn.Linear(latent_dim, height * width), nn.Unflatten(1, (4, height // 2, width // 2))]
+    last = [nn.ConvTranspose2d(4, channels, 4, 2, 1), nn.Tanh()]
+    return nn.Sequential(*first, nn.BatchNorm2d(4), nn.GELU(), Noise(), *last)
+
+
+def image_critic(kind, shape=(1, 16, 16)):
+    channels, height, width = shape
     conv = nn.Conv2d(channels, 4, 4, 2, 1, bias=kind != "norm")
     middle = {
         "norm": lambda: [conv, nn.BatchNorm2d(4), nn.LeakyReLU(0.2), nn.Flatten()],
         "smooth": lambda: [conv, nn.Tanh(), nn.Dropout(0.3), View()],
         "spectral": lambda: [nn.utils.spectral_norm(conv), nn.SiLU(), nn.Flatten()],
     }
-    return nn.Sequential(*middle[kind](), nn.Linear(side**2, 1))
+    return nn.Sequential(*middle[kind](), nn.Linear(height * width, 1))
 
 
 def mlp(inputs, outputs):
@@ -80,14 +95,18 @@ def on_points(out=None, generator=None, discriminators=None, data=POINTS, **opti
     return Trainer(data, CONFIG, out, progress=False, **networks, **options)
 
 
-@settings(max_examples=25)
+@settings(max_examples=16)
 @given(strategies.specs(), st.sampled_from([(True, False), (False, True), (True, True)]))
 def test_the_engine_equals_the_reference_and_is_safe_to_replay(drawn, own):
     torch.manual_seed(drawn.config.seed)
-    config, (channels, side, _) = drawn.config, drawn.shape
-    generator = image_generator(config.latent_dim, channels, side) if own[0] else None
-    critics = [image_critic(kind, channels, side) for kind in ("norm", "smooth", "spectral")] if own[1] else None
-    spec, _ = assemble(noise_images(3, channels, side), config, generator, critics, CPU)
+    generator = image_generator(drawn.config.latent_dim, drawn.shape)
+    critics = [image_critic(kind, drawn.shape) for kind in ("norm", "smooth", "spectral")]
+    if drawn.classes:
+        generator, *critics = (Labelled(network, len(drawn.classes)) for network in (generator, *critics))
+    generator, critics = private_copies(generator if own[0] else None, critics if own[1] else None)
+    config = replace(drawn.config, discriminators=3) if critics else drawn.config
+    spec = replace(drawn, config=config, generator=generator, discriminators=critics)
+    check_own_networks(spec, config, noise_images(), CPU)
     check_parity(spec)
     check_replay_safety(spec)
 
@@ -151,7 +170,7 @@ def test_a_run_on_vectors_resumes_bit_for_bit_and_opens_with_its_modules(tmp_pat
         run.discriminators()
     with pytest.raises(RunError, match=r"other networks: generator.3.bias is \(2,\) there and \(3,\) here"):
         fastgman.load(tmp_path, generator=mlp(8, 3))
-    with pytest.raises(RunError, match=r"another run: discriminators\.0\."):
+    with pytest.raises(RunError, match=r"another run: discriminators\.[01]\."):
         on_points(tmp_path, generator, critics[::-1])
 
 

@@ -8,7 +8,16 @@ import torch
 from torch import nn
 
 from fastgman import Config, SettingError, Trainer
-from tests.engine.custom.zoo import LATENT, Apply, Checkpointed, conv, discriminator_with, generator_with
+from tests.engine.custom.zoo import (
+    LATENT,
+    Apply,
+    Checkpointed,
+    ConditionalGenerator,
+    ProjectionDiscriminator,
+    conv,
+    discriminator_with,
+    generator_with,
+)
 from tests.support.common import noise_images, seeded
 
 
@@ -20,7 +29,10 @@ def _seeded_modules():
 def trainer_of(generator=None, discriminator=None, data=None, **settings):
     config = Config(**{"latent_dim": LATENT, "batch_size": 4, "penalty": None, "precision": "fp32"} | settings)
     networks = {"generator": generator or generator_with(), "discriminators": [discriminator or discriminator_with()]}
-    return Trainer(noise_images(channels=3) if data is None else data, config, progress=False, **networks)
+    labels = torch.arange(37) % 3 if config.conditional else None
+    return Trainer(
+        noise_images(channels=3) if data is None else data, config, labels=labels, progress=False, **networks
+    )
 
 
 class Swish(torch.autograd.Function):
@@ -118,6 +130,21 @@ def test_a_generator_must_take_any_batch_and_the_latents_of_the_config():
         trainer_of(generator_with(Apply(of_one_batch_size)))
     with pytest.raises(SettingError, match=r"latent_dim=9"):
         trainer_of(latent_dim=9)
+
+
+@pytest.mark.parametrize(
+    ("networks", "conditional", "message"),
+    [
+        (lambda: (None, ProjectionDiscriminator()), True, r"the generator must take labels.*net\(x, labels\)"),
+        (lambda: (ConditionalGenerator(), None), True, "discriminator 0 must take labels"),
+        (lambda: (ConditionalGenerator(), None), False, "the generator is called with one input.*conditional=True"),
+        (lambda: (ConditionalGenerator(2), ProjectionDiscriminator()), True, "3 classes, and the generator fails"),
+        (lambda: (ConditionalGenerator(), ProjectionDiscriminator(2)), True, "3 classes, and discriminator 0 fails"),
+    ],
+)
+def test_networks_must_take_the_labels_that_the_run_has(networks, conditional, message):
+    with pytest.raises(SettingError, match=message):
+        trainer_of(*networks(), conditional=conditional)
 
 
 def test_a_counter_in_python_is_named():

@@ -1,7 +1,6 @@
 """Each network of the zoo, through all that users do with a run."""
 
 import math
-from unittest import mock
 
 import pytest
 import torch
@@ -10,15 +9,14 @@ import fastgman
 from fastgman import Config, Trainer
 from fastgman.evaluation import classifier
 from fastgman.ops import Ops
-from fastgman.training.assembly import assemble
 from fastgman.utils.devices import CPU
-from tests.engine.custom.zoo import LATENT, ZOO
+from tests.engine.custom.zoo import CLASSES, LATENT, ZOO
 from tests.support.backends import check_parity, check_replay
-from tests.support.common import DEVICE, assert_equal_states, assert_near, noise_images, seeded, state_of
+from tests.support.common import DEVICE, assert_equal_states, assert_near, seeded, state_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated", "error::RuntimeWarning")
 
-IMAGES = noise_images(40, channels=3)
+LABELS = torch.arange(40) % CLASSES
 # On a GPU, the backward pass of fused attention adds in no fixed order.
 NOT_DETERMINISTIC_ON_A_GPU = ("attention",)
 
@@ -29,15 +27,20 @@ def networks(name, seed=0):
     return {"generator": generator, "discriminators": discriminators}
 
 
+def images_for(name):
+    return torch.randint(256, (40, 3, 16, 24 if name == "rectangles" else 16), dtype=torch.uint8, generator=seeded())
+
+
 def trainer_of(name, out=None, seed=0, **settings):
-    config = Config(**{"latent_dim": LATENT, "batch_size": 4, "penalty": None, "precision": "fp32"} | settings)
-    return Trainer(IMAGES, config, out, progress=False, **networks(name, seed))
+    usual = {"latent_dim": LATENT, "batch_size": 4, "penalty": None, "precision": "fp32"}
+    config = Config(conditional=name == "conditional", **usual | settings)
+    labels = LABELS if config.conditional else None
+    return Trainer(images_for(name), config, out, labels=labels, progress=False, **networks(name, seed))
 
 
-@pytest.fixture(scope="module")
-def evaluator():
-    with mock.patch.object(classifier, "_STEPS", 2):  # its skill does not matter here
-        yield fastgman.Evaluator(IMAGES, labels=torch.arange(40) % 2, count=40, metric="classifier")
+@pytest.fixture(autouse=True)
+def _a_quick_classifier(monkeypatch):
+    monkeypatch.setattr(classifier, "_STEPS", 2)  # its skill does not matter here
 
 
 def saved_and_resumed(name, folder, **settings):
@@ -60,6 +63,7 @@ def saved_and_resumed(name, folder, **settings):
         ("DCGAN", {"precision": "bf16"}),
         ("hand-written norms", {"penalty": "gp", "update": "alternating", "critic_steps": 2}),
         ("spectral norm as a hook", {"ema": None}),
+        ("rectangles", {"augment": ("translation", "cutout", "colour"), "mirror": True, "penalty": "r1+r2"}),
     ],
 )
 def test_other_settings_resume_too(name, settings, tmp_path):
@@ -68,16 +72,19 @@ def test_other_settings_resume_too(name, settings, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:the classifier is right on")
 @pytest.mark.parametrize("name", ZOO)
-def test_the_whole_journey(name, tmp_path, evaluator):
+def test_the_whole_journey(name, tmp_path):
     saved = saved_and_resumed(name, tmp_path, penalty="r1", precision="bf16")
 
     run = fastgman.load(tmp_path, **networks(name, seed=2))
     samples = run.sample(5, seed=0)
-    assert samples.shape == (5, 3, 16, 16)
+    images = images_for(name)
+    assert samples.shape == (5, *images.shape[1:])
     assert torch.equal(run.sample(5, seed=0), samples)
     assert torch.equal(saved.sample(5, seed=0), samples)
-    assert math.isfinite(evaluator.score(run)["classifier_distance"])
-    assert math.isfinite(fastgman.gmam(run, saved, IMAGES, count=10).score)
+    assert math.isfinite(
+        fastgman.evaluate(run, images, metric="classifier", labels=LABELS, count=40)["classifier_distance"]
+    )
+    assert math.isfinite(fastgman.gmam(run, saved, images, count=10).score)
 
     generator = networks(name)["generator"]
     assert type(run.generator()) is type(generator)
@@ -90,9 +97,10 @@ def test_the_whole_journey(name, tmp_path, evaluator):
 def assert_same_generator(open_export, run):
     for count in (1, 2, 7):
         latents, outputs = 2 * torch.rand(count, LATENT, generator=seeded(count)) - 1, []
+        labels = [LABELS[:count]] if run.classes else []
         for generator in (open_export(), run.generator()):
             torch.manual_seed(0)
-            outputs.append(generator(latents))
+            outputs.append(generator(latents, *labels))
         assert_near(*outputs, 1e-4)
 
 
@@ -108,8 +116,7 @@ def test_an_onnx_export_takes_flat_latents_in_any_number(name, tmp_path):
 @pytest.mark.parametrize("name", ZOO)
 @pytest.mark.parametrize("penalty", [None, "gp"])
 def test_the_engine_equals_the_reference_and_replays(name, penalty):
-    config, own = Config(latent_dim=LATENT, batch_size=4, penalty=penalty), networks(name)
-    spec, _ = assemble(IMAGES, config, own["generator"], own["discriminators"], CPU)
+    spec = trainer_of(name, penalty=penalty)._spec
     if penalty:
         check_parity(spec, steps=2)
     else:
