@@ -78,15 +78,27 @@ def log_loss_bwd_kernel(
     tl.store(gradients + index, -sign * weight / batch * log_d_slope(x, squash), mask=mask)
 
 
-def _scalars(logits: Tensor, real: bool, epsilon: float) -> tuple[Any, ...]:
-    return logits.shape[1], *logits.stride(), 1.0 if real else -1.0, squashing(epsilon)
+def _scalars(logits: Tensor, real: bool, epsilon: float) -> dict[str, Any]:
+    return {
+        "batch": logits.shape[1],
+        "row_stride": logits.stride(0),
+        "column_stride": logits.stride(1),
+        "sign": 1.0 if real else -1.0,
+        "squash": squashing(epsilon),
+        "BLOCK": _BLOCK,
+    }
 
 
 @torch.library.custom_op("fastgman::log_loss_backward", mutates_args=())
 def _backward(logits: Tensor, upstream: Tensor, real: bool, epsilon: float) -> Tensor:
     gradients = _new_gradients(logits)
     launch(log_loss_bwd_kernel, (triton.cdiv(logits.numel(), _BLOCK),), logits)(
-        logits, upstream, gradients, logits.numel(), upstream.stride(0), *_scalars(logits, real, epsilon), _BLOCK
+        logits=logits,
+        upstream=upstream,
+        gradients=gradients,
+        count=logits.numel(),
+        upstream_stride=upstream.stride(0),
+        **_scalars(logits, real, epsilon),
     )
     return gradients
 
@@ -95,7 +107,7 @@ def _backward(logits: Tensor, upstream: Tensor, real: bool, epsilon: float) -> T
 def log_loss(logits: Tensor, real: bool, epsilon: float) -> Tensor:
     """[N, B] -> float32 [N]."""
     losses = _new_losses(logits)
-    launch(log_loss_fwd_kernel, (len(logits),), logits)(logits, losses, *_scalars(logits, real, epsilon), _BLOCK)
+    launch(log_loss_fwd_kernel, (len(logits),), logits)(logits=logits, losses=losses, **_scalars(logits, real, epsilon))
     return losses
 
 
@@ -112,10 +124,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.settings = inputs[1:]
 
 
-def _pull_back(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+def _gradient(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
     return _backward(*ctx.saved_tensors, upstream, *ctx.settings), None, None
 
 
 _backward.register_fake(_new_gradients)
 log_loss.register_fake(_new_losses)
-log_loss.register_autograd(_pull_back, setup_context=_save)
+log_loss.register_autograd(_gradient, setup_context=_save)

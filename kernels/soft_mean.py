@@ -129,11 +129,11 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.kind = inputs[2]
 
 
-def _pull_back(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
+def _gradient(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
     grad_values, grad_lam = _backward(*ctx.saved_tensors, upstream, ctx.kind)
     return grad_values, grad_lam.sum() if grad_lam.dim() else grad_lam, None
 
 
 _backward.register_fake(_new_gradients)
 soft_mean.register_fake(_new_means)
-soft_mean.register_autograd(_pull_back, setup_context=_save)
+soft_mean.register_autograd(_gradient, setup_context=_save)

@@ -26,8 +26,9 @@ def conv(
     *,
     looped: bool = False,
 ) -> None:
-    """Halve the resolution, then the bias [G, K] and the activation."""
-    weight, bias = prescaled(weight, activation), None if bias is None else prescaled(bias, activation)
+    """Halve the resolution, add the bias [G, K], and apply the activation."""
+    weight = prescaled(weight, activation)
+    bias = None if bias is None else prescaled(bias, activation)
     if suits_patches(hi_res, out) and not looped:
         patches, filters = _patches(hi_res).mT, weight.flatten(2).mT
         y = patches @ filters if bias is None else torch.baddbmm(bias[:, None], patches, filters)
@@ -35,12 +36,8 @@ def conv(
         return
     for chunk in chunks(hi_res, out, looped):
         x, groups = hi_res[chunk], chunk[0]
-        store(
-            out,
-            chunk,
-            ConvLayout.of(x).convolve(x, weight[groups], None if bias is None else bias[groups], 2, 1),
-            activation,
-        )
+        y = ConvLayout.of(x).convolve(x, weight[groups], None if bias is None else bias[groups], stride=2, padding=1)
+        store(out, chunk, y, activation)
 
 
 def _patches(hi_res: Tensor) -> Tensor:
@@ -52,7 +49,7 @@ def _patches(hi_res: Tensor) -> Tensor:
 def conv_transpose(
     lo_res: Tensor, weight: Filters, out: Output, activation: Activation | None = None, *, looped: bool = False
 ) -> None:
-    """Double the resolution, then the activation."""
+    """Double the resolution, and apply the activation."""
     weight = prescaled(weight, activation)
     thin = weight.shape[-1] <= _THIN
     transpose, filters = (_transpose_by_phases, _phase_filters(weight)) if thin else (_transpose, weight)

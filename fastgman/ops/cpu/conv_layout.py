@@ -41,10 +41,9 @@ class ConvLayout(NamedTuple):
             halves = (x[0].unflatten(3, (-1, 2)).movedim(4, 0) for x in (hi_res, lo_res))
             return torch.add(*self._replace(groups=2).weight_gradient(*halves).split(1))
         weight = hi_res.new_empty(self.groups, lo_res.shape[-1], 4, 4, hi_res.shape[-1])  # only its layout is read
-        _, filters, _ = torch.ops.aten.convolution_backward.default(
-            self._folded(lo_res), self._folded(hi_res), self._filters(weight), None,
-            *self._geometry(2, 1, False), [False, True, False],
-        )  # fmt: skip
+        operands = self._folded(lo_res), self._folded(hi_res), self._filters(weight)
+        geometry, only_the_weight = self._geometry(2, 1, False), [False, True, False]
+        _, filters, _ = torch.ops.aten.convolution_backward.default(*operands, None, *geometry, only_the_weight)
         return filters.movedim(1, -1).view(weight.shape)
 
     def _folded(self, x: Tensor) -> Tensor:

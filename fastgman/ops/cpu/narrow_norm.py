@@ -28,10 +28,8 @@ def forward(x: Tensor, gain: Tensor, shift: Tensor, running: Tensor) -> tuple[Te
 
 def backward(delta: Tensor, x: Tensor, gain: Tensor, statistics: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients by x, the gain and the shift."""
-    _, *sums = torch.ops.aten.native_batch_norm_backward.default(
-        _folded(delta), _folded(x), gain.repeat(_FOLD), None, None, *statistics.repeat(1, _FOLD), True, NORM_EPS,
-        [False, True, True],
-    )  # fmt: skip
+    operands = _folded(delta), _folded(x), gain.repeat(_FOLD), None, None, *statistics.repeat(1, _FOLD)
+    _, *sums = torch.ops.aten.native_batch_norm_backward.default(*operands, True, NORM_EPS, [False, True, True])
     grad_gain, grad_shift = (each.view(_FOLD, -1).sum(0) for each in sums)
     mean, inverse_deviation = statistics
     centred = _affine(x, mean, grad_gain * inverse_deviation / -len(x), grad_shift / -len(x)).add_(_folded(delta))
