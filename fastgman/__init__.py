@@ -13,6 +13,7 @@ from .utils.version import __version__
 if TYPE_CHECKING:
     from . import functional, nn
     from .data.images import load_images
+    from .evaluation.diagnosis import Diagnosis, diagnose
     from .evaluation.gmam import gmam
     from .evaluation.quality import Evaluator, evaluate
     from .evaluation.table import Comparison, compare
@@ -27,6 +28,7 @@ __all__ = [
     "Comparison",
     "Config",
     "DataError",
+    "Diagnosis",
     "Evaluator",
     "FastgmanError",
     "Run",
@@ -38,6 +40,7 @@ __all__ = [
     "Trainer",
     "__version__",
     "compare",
+    "diagnose",
     "evaluate",
     "functional",
     "gmam",
@@ -53,6 +56,7 @@ __all__ = [
 # These need torch, which takes seconds to import. `--help` and a refused setting should not wait for it.
 _LAZY = {
     "Comparison": ".evaluation.table",
+    "Diagnosis": ".evaluation.diagnosis",
     "Evaluator": ".evaluation.quality",
     "Run": ".runs.run",
     "Scorer": ".runs.evaluations",
@@ -60,6 +64,7 @@ _LAZY = {
     "Sweep": ".training.sweeps",
     "Trainer": ".training.trainer",
     "compare": ".evaluation.table",
+    "diagnose": ".evaluation.diagnosis",
     "evaluate": ".evaluation.quality",
     "gmam": ".evaluation.gmam",
     "load": ".runs.loading",

@@ -8,6 +8,7 @@ from typing import Any
 import fastgman
 
 from ..config.settings import BACKENDS, METRIC, TRAINING_COUNT
+from ..errors import SettingError
 from .settings import add_settings
 
 DATA = (
@@ -50,6 +51,20 @@ def add_reading(command: ArgumentParser) -> None:
         metavar=("BLACK", "WHITE"),
         help="the pixel values that mean black and white, such as 0 4095 (default: taken from the data)",
     )
+
+
+def add_real_data(command: ArgumentParser) -> None:
+    """The flags of the commands that judge saved runs."""
+    command.add_argument("--data", metavar="DATA", help=f"{DATA} (default: what the run was trained on)")
+    add_reading(command)
+
+
+def real_data_of(args: Namespace) -> Any:
+    from ..evaluation.subjects import OWN_DATA
+
+    if args.data is None and (args.skip_bad or args.value_range):
+        raise SettingError("--skip-bad and --value-range need --data; a run's own data are read as in its training")
+    return OWN_DATA if args.data is None else reading_of(args)
 
 
 def _metric(word: str) -> str:

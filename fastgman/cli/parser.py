@@ -4,9 +4,9 @@ import re
 from argparse import ArgumentParser
 
 from ..utils.version import __version__
-from .commands import compare, doctor, evaluate, export, resume, sample, sweep, train
+from .commands import compare, diagnose, doctor, evaluate, export, resume, sample, sweep, train
 
-_COMMANDS = (train, resume, sample, export, evaluate, compare, sweep, doctor)
+_COMMANDS = (train, resume, sample, export, evaluate, compare, diagnose, sweep, doctor)
 _NEGATIVE = re.compile(r"-\.?\d")  # Before Python 3.14, argparse takes -1e-3 for a flag.
 
 

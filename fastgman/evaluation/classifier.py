@@ -1,6 +1,7 @@
 """A small classifier of the user's own labelled images, trained on the spot and cached."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
@@ -94,3 +95,13 @@ def class_scores(classifier: nn.Module, logits: Tensor, real_labels: Tensor) -> 
         "least_class_share": float(shares.min()),
         "classifier_accuracy": float(classifier.get_buffer("accuracy")),
     }
+
+
+def label_agreement(logits: Tensor, classes: Sequence[str], asked: Sequence[str]) -> dict[str, float]:
+    """How often the classifier names the class that was asked for, among the classes that it knows by that name."""
+    known, guesses = set(classes), logits.argmax(1).tolist()
+    agreed = [classes[guess] == name for guess, name in zip(guesses, asked, strict=True) if name in known]
+    if not agreed:
+        warnings.warn("the run and the data name no class alike, so there is no label_agreement", stacklevel=3)
+        return {}
+    return {"label_agreement": sum(agreed) / len(agreed)}

@@ -77,6 +77,10 @@ def thumbnails(images: Tensor) -> Tensor:
     return small
 
 
+def mirrored(small: Tensor) -> Tensor:
+    return small.unflatten(1, (-1, _THUMBNAIL_SIDE)).flip(2).flatten(1)
+
+
 def are_copies(samples: Tensor, training: Tensor) -> Tensor:
     """Thumbnails [m, D] and [n, D] -> bool [m].
 

@@ -1,29 +1,22 @@
 """GMAM: two runs swap generators, and each one's discriminators judge both."""
 
-from dataclasses import replace
 from math import log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ..config.rules import SEED, integer
 from ..config.settings import Config
-from ..data.images import Reading
-from ..data.samples import is_image_shape, load_samples
-from ..data.sources import Source
+from ..data.labels import GivenLabels
+from ..data.samples import is_image_shape
 from ..errors import DivergenceError, RunError
-from ..method.aggregates import MAGNITUDE_FLOOR
-from ..method.formulas import as_network_input
+from ..method.aggregates import AGGREGATES, MAGNITUDE_FLOOR
 from ..method.objectives import OBJECTIVES
-from ..models.state import RAW_LAM, booster_state, copy_into
+from ..models.state import RAW_LAM
 from ..runs.run import Run
-from ..utils.devices import CPU, deterministic_mode, seeded
-from .subjects import RunLike, as_run
-
-COUNT = 1000
-_AT_ONCE = 250
+from ..utils.devices import deterministic_mode
+from .judging import COUNT, Draws, Shown, game_of, logits_of
+from .subjects import OWN_DATA, Data, RunLike, as_run, data_for
 
 
 class Gmam(NamedTuple):
@@ -43,23 +36,33 @@ class Gmam(NamedTuple):
         return self.first * self.second > 0
 
 
-def gmam(run_a: RunLike, run_b: RunLike, data: Source | Reading, *, count: int = COUNT, seed: int = 0) -> Gmam:
-    """Compare two runs, given as folders, `Run`s or `Trainer`s, on `count` real and as many fake samples."""
-    return Arena(data, count, seed).gmam(as_run(run_a), as_run(run_b))
+def gmam(
+    run_a: RunLike,
+    run_b: RunLike,
+    data: Data = OWN_DATA,
+    *,
+    count: int = COUNT,
+    seed: int = 0,
+    labels: GivenLabels | None = None,
+) -> Gmam:
+    """Compare two runs, given as folders, `Run`s or `Trainer`s, on `count` real and as many fake samples.
+
+    `data` is by default what the runs were trained on. Conditional runs need `labels` if the data bring none.
+    """
+    runs = [as_run(run_a), as_run(run_b)]
+    return Arena(Draws(data_for(runs, data), count, seed, labels)).gmam(*runs)
 
 
 def has_gmam(config: Config) -> bool:
-    return OBJECTIVES[config.objective].is_log_loss
+    return config.objective in OBJECTIVES.built_in and OBJECTIVES[config.objective].is_log_loss
 
 
 class Arena:
-    """Holds the real samples and the seed that every term shares, and what has been computed from them."""
+    """Remembers the terms that pairs of runs share."""
 
-    def __init__(self, data: Source | Reading, count: int, seed: int) -> None:
-        self._data = Reading.of(data)
-        self._count, self._seed = integer(1).check("count", count), SEED.check("seed", seed)
-        self._real: dict[tuple[int, ...], Tensor] = {}
-        self._fakes: dict[Run, Tensor] = {}  # of the last generator alone, since they are large
+    def __init__(self, draws: Draws) -> None:
+        self._draws = draws
+        self._fakes: dict[Run, Shown] = {}  # of the last generator alone, since they are large
         self._real_logits: dict[Run, Tensor] = {}
         self._aggregates: dict[tuple[Run, Run], float] = {}
 
@@ -72,56 +75,46 @@ class Arena:
         """-F^judge(maker), which is positive. It is quickest to ask all judges about one maker before the next."""
         if not has_gmam(judge.config):
             raise RunError(f"GMAM needs discriminators trained on the log-loss, not on {judge.config.objective!r}")
+        if judge.config.conditional != maker.config.conditional:
+            raise RunError("GMAM cannot compare a conditional run with one that is not, whose samples have no labels")
         if (judge, maker) not in self._aggregates:
-            with deterministic_mode(judge.device), torch.no_grad():
-                if judge not in self._real_logits:
-                    self._real_logits[judge] = _logits(judge, self._real_for(judge))
-                fake = _logits(judge, _fitted(self._fakes_of(maker), judge.spec.shape))
-            if not (fake.isfinite().all() and self._real_logits[judge].isfinite().all()):
-                raise DivergenceError("a run's networks, when GMAM evaluates them", maker.steps)
-            self._aggregates[judge, maker] = max(-_aggregate(judge, self._real_logits[judge], fake), MAGNITUDE_FLOOR)
+            with deterministic_mode(judge.device):
+                real, fake = self._logits(judge, maker)
+                if not (real.isfinite().all() and fake.isfinite().all()):
+                    raise DivergenceError("a run's networks, when GMAM evaluates them", maker.steps)
+                self._aggregates[judge, maker] = max(-_minimax_aggregate(judge, real, fake), MAGNITUDE_FLOOR)
         return self._aggregates[judge, maker]
 
-    def _real_for(self, run: Run) -> Tensor:
-        shape = run.spec.shape
-        if shape not in self._real:
-            samples = load_samples(self._data, shape, len(run.spec.own_networks) == 2, converts=True)
-            with seeded(self._seed, CPU):
-                chosen = samples[torch.randperm(len(samples))[: self._count]]
-            self._real[shape] = as_network_input(chosen)
-        return self._real[shape]
-
-    def _fakes_of(self, run: Run) -> Tensor:
-        if run not in self._fakes:
-            generator = run.generator(ema=False).to(run.device)
-            with seeded(self._seed, run.device):
-                latents = 2 * torch.rand(self._count, run.config.latent_dim) - 1
-                self._fakes = {run: torch.cat([generator(z.to(run.device)).cpu() for z in latents.split(_AT_ONCE)])}
-        return self._fakes[run]
+    def _logits(self, judge: Run, maker: Run) -> tuple[Tensor, Tensor]:
+        draws = self._draws
+        if judge not in self._real_logits:
+            self._real_logits[judge] = logits_of(judge, draws.real(judge), draws.seed)
+        if maker not in self._fakes:
+            self._fakes = {maker: draws.fakes(maker)}
+        samples, labels = self._fakes[maker]
+        fitted = Shown(_fitted(samples, judge.spec.shape), labels)
+        return self._real_logits[judge], logits_of(judge, fitted, draws.seed + 1)
 
 
 def _fitted(fakes: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Images are fitted as real ones are: cropped about the centre to the judge's proportions, and resized."""
     made = tuple(fakes.shape[1:])
     if made == shape:
         return fakes
     if not (is_image_shape(made) and is_image_shape(shape) and made[0] == shape[0]):
         raise RunError(f"runs whose samples have shapes {made} and {shape} cannot be compared")
+    scale = min(made[1] / shape[1], made[2] / shape[2])
+    for axis in (2, 3):
+        length = max(round(scale * shape[axis - 1]), 1)
+        fakes = fakes.narrow(axis, (fakes.shape[axis] - length) // 2, length)
     return interpolate(fakes, shape[1:], mode="bicubic", antialias=True).clamp_(-1, 1)
 
 
-def _logits(run: Run, samples: Tensor) -> Tensor:
-    """float64 [N, count], without dropout."""
-    networks = [network.to(run.device) for network in run.discriminators()]
-    parts = (part.to(run.device) for part in samples.split(_AT_ONCE))
-    logits = [
-        torch.stack([network(part.clone(memory_format=torch.contiguous_format)).flatten() for network in networks])
-        for part in parts
-    ]
-    return torch.cat(logits, 1).cpu().double()
-
-
-def _aggregate(run: Run, real: Tensor, fake: Tensor) -> float:
-    plain_mean: dict[str, Any] = {"aggregate": "arithmetic", "lam": 0} if run.config.aggregate == "hypervolume" else {}
-    game = replace(run.spec, config=replace(run.config, objective="minimax", **plain_mean)).new_game(real)
-    copy_into(booster_state(game.booster), run.state)
-    return float(game.outcome(real, fake, game.values(real, fake), run.state[RAW_LAM].double()).aggregate)
+def _minimax_aggregate(run: Run, real: Tensor, fake: Tensor) -> float:
+    game = game_of(run, real)._replace(objective=OBJECTIVES["minimax"])
+    raw_lam = run.state[RAW_LAM].double()
+    # Minimax values are negative. An aggregate that was made for positive losses gives way to the plain mean.
+    even_game = real.new_full((len(real),), -log(4))
+    if game.aggregate.name == "hypervolume" or not game.aggregated(even_game, raw_lam).aggregate < 0:
+        game = game._replace(aggregate=AGGREGATES["arithmetic"], lam=0.0, learns_lam=False)
+    return float(game.outcome(real, fake, game.values(real, fake), raw_lam).aggregate)

@@ -19,10 +19,10 @@ from ..errors import DataError, RunError, SettingError
 from ..runs.run import Run
 from ..utils.devices import CPU, choose_device, deterministic_mode, seeded
 from ..utils.digests import digest_of
-from .classifier import class_scores, classifier_for
-from .distances import are_copies, frechet_distance, precision_and_recall, squared_radii, thumbnails
+from .classifier import class_scores, classifier_for, label_agreement
+from .distances import are_copies, frechet_distance, mirrored, precision_and_recall, squared_radii, thumbnails
 from .inception import Inception, inception_scores
-from .subjects import RunLike, as_run, is_run
+from .subjects import OWN_DATA, Data, RunLike, as_run, data_for, is_run
 from .timm_features import TimmFeatures
 
 _LEAST_SEARCHED, _SEARCHED_ONE_IN = 500, 10  # of the samples, each of which is compared with every real image
@@ -49,6 +49,14 @@ class _Real(NamedTuple):
     radii: Tensor  # [real_count]
     thumbnails: Tensor  # of every image
     identity: str
+
+
+class _Seen(NamedTuple):
+    """What a network made of some images, on the CPU."""
+
+    features: Tensor
+    logits: Tensor
+    thumbnails: Tensor  # of the first few
 
 
 class Evaluator:
@@ -115,7 +123,18 @@ class Evaluator:
 
     def score(self, run: Run) -> dict[str, float]:
         """Score the uint8 images that `run.sample` gives. The first entry is the distance, and lower is better."""
-        return self._scores(run.batches(self._count, self._seed), _image_shape(run), self._count)
+        real, asked = self._real(_image_shape(run)), []
+
+        def images() -> Iterator[Tensor]:
+            for batch, labels in run.labelled_batches(self._count, self._seed):
+                asked.extend([] if labels is None else labels.tolist())
+                yield batch
+
+        seen = self._read(real.network, images(), self._count)
+        scores = self._scores(real, seen, run.config.mirror)
+        if asked and self._labels is not None:
+            scores |= label_agreement(seen.logits, self._labels.classes, [run.classes[index] for index in asked])
+        return scores
 
     def score_images(self, images: Source) -> dict[str, float]:
         """Score `count` of the images, chosen at random, at their own size and in the real images' channels."""
@@ -123,9 +142,10 @@ class Evaluator:
         _, _, height, width = reading.images(None, largest_default=256).shape
         channels = self.reading.images((height, width)).shape[1]
         pixels = reading.images((height, width), channels)
-        return self._scores(
-            self._some_of(pixels, self._count), (channels, height, width), min(len(pixels), self._count)
-        )
+        if len(pixels) < 2:
+            raise DataError("scores need at least two images")
+        real, count = self._real((channels, height, width)), min(len(pixels), self._count)
+        return self._scores(real, self._read(real.network, self._some_of(pixels, count), count), mirror=False)
 
     def identity(self, run: Run) -> str:
         """Names the measure. Scores can be compared only where this is the same."""
@@ -136,12 +156,8 @@ class Evaluator:
         chosen = torch.randperm(len(images), generator=source, device=CPU)[:count]
         return (images[part] for part in chosen.split(self._kind.at_once))
 
-    def _scores(self, batches: Iterable[Tensor], shape: tuple[int, ...], count: int) -> dict[str, float]:
-        if count < 2:
-            raise DataError("scores need at least two images")
-        real, device = self._real(shape), self._device
-        searched = max(_LEAST_SEARCHED, count // _SEARCHED_ONE_IN)
-        features, logits, small = self._read(real.network, batches, count, searched)
+    def _scores(self, real: _Real, seen: _Seen, mirror: bool) -> dict[str, float]:
+        device, (features, logits, small) = self._device, seen
         with deterministic_mode(device):
             scores = {self._kind.distance: frechet_distance(real.features, features)}
             if self._labels is not None:
@@ -149,7 +165,10 @@ class Evaluator:
             elif self.metric == "inception":
                 scores |= inception_scores(real.features, features, logits)
             scores |= precision_and_recall(real.features.to(device), real.radii.to(device), features.to(device))
-            copies = are_copies(small.to(device), real.thumbnails.to(device))
+            small, training = small.to(device), real.thumbnails.to(device)
+            copies = are_copies(small, training)
+            if mirror:  # Such a run was also trained on each image's mirror image.
+                copies |= are_copies(mirrored(small), training)
         return scores | {"memorisation": int(copies.sum()) / len(copies)}
 
     def _real(self, shape: tuple[int, ...]) -> _Real:
@@ -159,7 +178,7 @@ class Evaluator:
                 raise DataError("scores need at least two real images")
             network = self._network_for(images).to(self._device)
             count = min(len(images), self._real_count)
-            features, _, _ = self._read(network, self._some_of(images, count), count, 0)
+            features = self._read(network, self._some_of(images, count), count).features
             with deterministic_mode(self._device):
                 radii = squared_radii(features.to(self._device)).cpu()
             digest = digest_of(next(network.parameters()).detach().cpu(), *self._some_of(images, count))[:8]
@@ -175,10 +194,8 @@ class Evaluator:
             raise DataError(f"there are {len(images):,} images and {len(self._labels.indices):,} labels")
         return classifier_for(images, self._labels.indices)
 
-    def _read(
-        self, network: nn.Module, batches: Iterable[Tensor], count: int, kept: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The features and the logits of `count` images, and thumbnails of the first `kept`, on the CPU."""
+    def _read(self, network: nn.Module, batches: Iterable[Tensor], count: int) -> _Seen:
+        kept = max(_LEAST_SEARCHED, count // _SEARCHED_ONE_IN)
         outputs: list[Tensor] = []
         small, done = [], 0
         bar = tqdm(desc="features", total=count, unit="image", delay=1, leave=False, disable=not self._progress)
@@ -188,12 +205,12 @@ class Evaluator:
                 outputs = outputs or [torch.empty(count, each.shape[1], dtype=each.dtype, device=CPU) for each in found]
                 for whole, each in zip(outputs, found, strict=True):
                     whole[done : done + len(part)] = each
-                if done <= kept:
+                if done < kept:
                     small.append(thumbnails(part))
                 done += len(part)
                 bar.update(len(part))
         features, logits = outputs
-        return features, logits, torch.cat(small)[:kept]
+        return _Seen(features, logits, torch.cat(small)[:kept])
 
 
 def makes_images(run: Run) -> bool:
@@ -206,10 +223,12 @@ def _image_shape(run: Run) -> tuple[int, ...]:
     return run.spec.shape
 
 
-def evaluate(run: RunLike | Source, data: Source | Reading, metric: str = "auto", **options: Any) -> dict[str, float]:
-    """Score a run (a folder, checkpoint, `Run` or `Trainer`) or a set of images. The options are `Evaluator`'s."""
+def evaluate(run: RunLike | Source, data: Data = OWN_DATA, metric: str = "auto", **options: Any) -> dict[str, float]:
+    """Score a run (a folder, checkpoint, `Run` or `Trainer`) or a set of images. The options are `Evaluator`'s.
+
+    `data` has the real images. By default they are the run's training data, and None gives the demo digits.
+    """
     subject: Any = run
-    if not is_run(subject):
-        return Evaluator(data, metric, **options).score_images(subject)
-    subject = as_run(subject, options.get("device"))
-    return Evaluator(data, metric, **options).score(subject)
+    runs = [as_run(subject, options.get("device"))] if is_run(subject) else []
+    evaluator = Evaluator(data_for(runs, data, options.get("progress", False)), metric, **options)
+    return evaluator.score(runs[0]) if runs else evaluator.score_images(subject)

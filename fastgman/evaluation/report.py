@@ -24,7 +24,8 @@ _MOST_GRIDS, _LARGEST_GRID = 40, (800, 800)
 Groups = Mapping[str, Sequence[Result]]
 
 
-def render_report(title: str, results: Sequence[Result], table: Comparison | None, side_by_side: bool) -> bytes:
+def render_report(title: str, results: Sequence[Result], gmam: Comparison | str | None, side_by_side: bool) -> bytes:
+    """`gmam` is the table, or why it is left out."""
     from jinja2 import Environment, PackageLoader
 
     everyone: dict[str, list[Result]] = defaultdict(list)
@@ -33,7 +34,6 @@ def render_report(title: str, results: Sequence[Result], table: Comparison | Non
     finished = {name: [result for result in group if not result.failure] for name, group in everyone.items()}
     finished = dict(sorted(finished.items(), key=lambda item: (not item[1], _mean_distance(item[1]))))
     shown = {name: group for name, group in list(finished.items())[:MOST_VARIANTS] if group}
-    judged = [name for name, group in finished.items() if group and group[0].has_gmam]
 
     environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     environment.filters["base64"] = lambda png: b64encode(png).decode()
@@ -44,9 +44,8 @@ def render_report(title: str, results: Sequence[Result], table: Comparison | Non
         failures=[[result.variant, result.config.seed, result.failure] for result in results if result.failure],
         scorers={result.evaluations[-1]["scorer"] for result in results if result.evaluations},
         side_by_side=side_by_side,
-        gmam=table,
+        gmam=gmam,
         legend=LEGEND,
-        judged=judged,
         unjudged=[name for name, group in finished.items() if group and not group[0].has_gmam],
         most=MOST_VARIANTS,
         left_out=sum(map(bool, finished.values())) - len(shown),

@@ -1,13 +1,21 @@
 """What users hand in to be judged: runs in their several forms, or sets of images."""
 
+from collections.abc import Sequence
+from enum import Enum
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 
-from ..errors import RunError
+from ..data.images import Reading
+from ..data.labels import load_labels
+from ..data.samples import Samples, load_samples
+from ..data.sources import Source, name_of
+from ..errors import DataError, RunError
 from ..runs.loading import load
+from ..runs.recipe import data_of
 from ..runs.run import Run
 from ..utils.run_files import BEST, CHECKPOINT, CONFIG, CURVES, GRIDS, METRICS, PICTURE, VERSIONS
 
@@ -17,6 +25,54 @@ class Training(Protocol):
 
 
 RunLike = Run | Training | str | PathLike[str]
+
+
+class Default(Enum):
+    """None cannot stand for a run's own data, since it means the demo digits."""
+
+    OWN_DATA = "the run's own data"
+
+    def __repr__(self) -> str:
+        return f"<{self.value}>"
+
+
+OWN_DATA = Default.OWN_DATA
+Data = Source | Reading | Default
+
+
+def data_for(runs: Sequence[Run], data: Data, progress: bool = False) -> Reading:
+    """The given data, or by default what all these runs were trained on."""
+    if not isinstance(data, Default):
+        return Reading.of(data, progress)
+    if not runs:
+        raise DataError("a set of images has no training data to be scored against; give data (--data)")
+    reading = data_of(runs[0], progress)
+    for run in runs[1:]:
+        if run.data_digest != runs[0].data_digest and not _same_source(data_of(run).source, reading.source):
+            raise DataError("the runs were trained on different data; say which to judge them on with data (--data)")
+    if not runs[0].reading and _has_changed(reading, runs[0]):
+        raise DataError(
+            f"{name_of(reading.source)} has changed since {runs[0].folder} was trained on it; "
+            "to use it as it is now, give it as data (--data)"
+        )
+    return reading
+
+
+def real_samples(reading: Reading, run: Run) -> Tensor:
+    """All of them, in the run's shape."""
+    return load_samples(reading, run.spec.shape, any_numbers=len(run.spec.own_networks) == 2, converts=True)
+
+
+def _has_changed(reading: Reading, run: Run) -> bool:
+    labels = load_labels(reading) if run.classes else None
+    if run.classes and labels is None:  # The digest covers labels that were given by hand, and are not here.
+        return False
+    return Samples(real_samples(reading, run), labels).digest != run.data_digest
+
+
+def _same_source(first: Source, second: Source) -> bool:
+    paths = str | PathLike
+    return first is second or (isinstance(first, paths) and isinstance(second, paths) and Path(first) == Path(second))
 
 
 def as_run(run: RunLike, device: str | torch.device | None = None) -> Run:

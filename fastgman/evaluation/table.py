@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from ..data.images import Reading
-from ..data.sources import Source
+from ..data.labels import GivenLabels
 from ..errors import RunError, SettingError
 from ..utils.files import Output
 from ..utils.tables import aligned, as_csv
-from .gmam import COUNT, Arena, Gmam
-from .subjects import RunLike, as_run
+from .gmam import Arena, Gmam
+from .judging import COUNT, Draws
+from .subjects import OWN_DATA, Data, RunLike, as_run, data_for
 from .variants import variants_in
 
 LEGEND = "A cell is GMAM(row, column): positive favours the column. ± is the deviation over seeds; * is indeterminate."
@@ -84,15 +84,17 @@ def table_output(path: str | os.PathLike[str], overwrite: bool) -> Output:
 
 def compare(
     runs: Iterable[RunLike] | Mapping[str, Sequence[RunLike]] | str | os.PathLike[str],
-    data: Source | Reading,
+    data: Data = OWN_DATA,
     *,
     count: int = COUNT,
     seed: int = 0,
+    labels: GivenLabels | None = None,
     device: str | torch.device | None = None,
 ) -> Comparison:
     """The GMAM table of some runs, of the variants' folders of a sweep, or of a whole sweep's folder.
 
-    Runs that differ only in their seed form one variant, unless a mapping names the variants.
+    Runs that differ only in their seed form one variant, unless a mapping names the variants. `data` and
+    `labels` are as for `gmam`.
     """
     if isinstance(runs, Mapping):
         variants = {name: [as_run(run, device) for run in group] for name, group in runs.items()}
@@ -100,7 +102,8 @@ def compare(
         variants = variants_in([runs] if isinstance(runs, str | os.PathLike) else runs, device)
     if not variants or not all(variants.values()):
         raise SettingError("runs must hold at least one run, and so must each variant")
-    arena, rounds = Arena(data, count, seed), max(map(len, variants.values()))
+    reading = data_for([run for group in variants.values() for run in group], data)
+    arena, rounds = Arena(Draws(reading, count, seed, labels)), max(map(len, variants.values()))
     for name, group in variants.items():
         try:
             for run in group:

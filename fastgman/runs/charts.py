@@ -13,6 +13,7 @@ _COLOURS, _DASHES = 10, ("-", "--", ":")
 MOST_NAMED_LINES = _COLOURS * len(_DASHES)  # further lines repeat a style, so a legend could not tell them apart
 _MOST_MARKED_POINTS = 20
 _LONGEST_LEGEND_LINE = 40
+_MOST_WRITTEN_ROWS = 8
 _DRAWING = Lock()  # matplotlib's fonts and its parser of tick labels are shared between threads
 
 
@@ -55,12 +56,42 @@ class Panel(NamedTuple):
             place = below if self.legend_below else {"ncols": ceil(len(handles) / _COLOURS)}
             legend = axes.legend(handles, ["name"] * len(handles), fontsize="small", **place)
             for text, name in zip(legend.get_texts(), self.lines, strict=True):
-                text.set(
-                    text=fill(name, _LONGEST_LEGEND_LINE), parse_math=False
-                )  # A name is not TeX, and may begin with _.
+                # A name is not TeX, and may begin with _.
+                text.set(text=fill(name, _LONGEST_LEGEND_LINE), parse_math=False)
 
 
-def draw(panels: Sequence[Panel], columns: int = 1, dpi: int = 100) -> bytes:
+class Heatmap(NamedTuple):
+    """A square matrix of values from -1 to 1, between things that are numbered from 0."""
+
+    values: np.ndarray
+    title: str
+    label: str
+
+    def draw_on(self, axes: Any) -> None:
+        image = axes.imshow(self.values, cmap="RdBu_r", vmin=-1, vmax=1)
+        axes.figure.colorbar(image, cax=axes.inset_axes((1.04, 0, 0.05, 1)))
+        axes.set(title=self.title, xlabel=self.label, ylabel=self.label)
+        axes.locator_params(integer=True, min_n_ticks=1)
+        if len(self.values) <= _MOST_WRITTEN_ROWS:
+            for (row, column), value in np.ndenumerate(self.values):
+                colour = "white" if abs(value) > 0.6 else "black"
+                axes.text(column, row, f"{value:.2f}", color=colour, fontsize="x-small", ha="center", va="center")
+
+
+class Bars(NamedTuple):
+    """A value for each of some things that are numbered from 0."""
+
+    values: np.ndarray
+    title: str
+    label: str
+
+    def draw_on(self, axes: Any) -> None:
+        axes.bar(range(len(self.values)), self.values)
+        axes.set(title=self.title, xlabel=self.label)
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+
+
+def draw(panels: Sequence[Panel | Heatmap | Bars], columns: int = 1, dpi: int = 100) -> bytes:
     """A PNG of the panels, in rows of `columns`."""
     from matplotlib.figure import Figure  # It takes half a second, which the first step need not wait for.
 
@@ -72,7 +103,7 @@ def draw(panels: Sequence[Panel], columns: int = 1, dpi: int = 100) -> bytes:
             # The margins are fixed, because a layout engine would draw everything twice.
             box = (column + 0.15) / columns, (rows - row - 0.86) / rows, 0.81 / columns, 0.77 / rows
             panel.draw_on(figure.add_axes(box))
-        grows = any(panel.legend_below for panel in panels)
+        grows = any(isinstance(panel, Panel) and panel.legend_below for panel in panels)
         figure.savefig(file, format="png", bbox_inches="tight" if grows else None)
     return file.getvalue()
 

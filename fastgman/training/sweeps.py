@@ -17,7 +17,7 @@ from ..data.images import Reading
 from ..data.labels import GivenLabels, as_labels, load_labels
 from ..data.sources import Source
 from ..distributed.group import Group
-from ..errors import DivergenceError, RunError, SettingError
+from ..errors import DataError, DivergenceError, RunError, SettingError
 from ..evaluation.gmam import gmam, has_gmam
 from ..evaluation.quality import Evaluator, makes_images
 from ..evaluation.report import MOST_VARIANTS, render_report
@@ -46,7 +46,7 @@ class Sweep(NamedTuple):
     report: Path
     """The path of report.html."""
     table: Comparison | None
-    """The GMAM table. It is None if GMAM applies to no variant with a finished run, or to more than 20."""
+    """The GMAM table. It is None if the report has none, as with more than 20 variants."""
     runs: dict[str, list[Path]]
     """The folders of each variant's finished runs."""
     diverged: dict[Path, str]
@@ -88,6 +88,7 @@ def sweep(
         evaluate_every: by default a tenth of `steps`.
         keep_every: also keep each run's checkpoint at every so many steps.
         side_by_side: how many runs take steps in turn, each on its own CUDA stream; by default 8 on a GPU, else 1.
+            On a GPU, a sweep with own networks or a registered formula runs one at a time.
         share: inside a process group, deal the runs out to its ranks, which must all see `out`.
         overwrite: replace a report.html, scores.csv or gmam.json in `out` that no sweep wrote, or that has changed.
     """
@@ -96,15 +97,16 @@ def sweep(
     steps = integer(1).check("steps", steps)
     every = (integer(1) | OFF).check("evaluate_every", evaluate_every) or max(steps // _EVALUATIONS, 1)
     unscored = FitOptions(steps, keep_every=(integer(1) | OFF).check("keep_every", keep_every))
-    usual_lanes = _SIDE_BY_SIDE_ON_A_GPU if where.type == "cuda" else 1
-    lanes = (integer(1) | OFF).check("side_by_side", side_by_side) or usual_lanes
     jobs = plan_jobs(variants, seeds, folder, generator=generator, discriminators=discriminators)
+    lanes = _lanes_for(jobs, side_by_side, where)
     with group.together():
         outputs = _outputs_in(folder, FLAG.check("overwrite", overwrite)) if group.leads else {}
     _check_shared(folder, group)
 
     reading = Reading.of(data, progress)
     labels = None if labels is None else as_labels(labels)
+    if any(job.config.conditional for job in jobs) and labels is None and load_labels(reading) is None:
+        raise DataError("a variant is conditional, and the data bring no labels; give labels=")
     scorer = evaluator
     if scorer is None and (found := labels or load_labels(reading)) is not None:
         scorer = Evaluator(reading, labels=found, count=TRAINING_COUNT, device=where)
@@ -113,8 +115,8 @@ def sweep(
 
     def stepping(job: Job, stops: list[int]) -> Generator[int, None, None]:
         """Yields how many more steps are done."""
-        options = {"device": where, "backend": backend, "progress": False, "data_parallel": False}
-        trainer = Trainer(reading, job.config, job.path, **job.networks(), **options)
+        options = job.networks() | {"device": where, "backend": backend, "progress": False, "data_parallel": False}
+        trainer = Trainer(reading, job.config, job.path, labels=labels if job.config.conditional else None, **options)
         if trainer.steps > steps:
             raise RunError(f"{job.path} is already at step {trainer.steps:,}, past this sweep's {steps:,}")
         is_scored = evaluator is not None or makes_images(trainer.snapshot())
@@ -123,8 +125,8 @@ def sweep(
             with closing(trainer.stepping(scored if is_scored else unscored, stops)) as remaining:
                 yield from (1 for _ in remaining)
             if has_gmam(job.config) and not stops:
-                run = trainer.snapshot()
-                gmam(run, run, reading, count=_TRIAL_COUNT)  # Finite weights may still give NaN in evaluation mode.
+                # Finite weights may still give NaN in evaluation mode.
+                gmam(trainer, trainer, reading, count=_TRIAL_COUNT, labels=labels)
         except DivergenceError as error:
             diverged[job.path] = str(error)
             yield steps - trainer.steps
@@ -142,11 +144,23 @@ def sweep(
         raise RunError("the sweep was stopped; the same call resumes it")
 
     diverged = {path: why for each in group.all_gather(diverged) for path, why in each.items()}
+    result = None
     with group.together():
-        result = _conclude(jobs, diverged, outputs, reading, where, min(lanes, len(mine)) > 1) if group.leads else None
+        if group.leads:
+            table = _gmam_table([job for job in jobs if job.path not in diverged], reading, labels, where)
+            result = _conclude(jobs, diverged, table, outputs, side_by_side=min(lanes, len(mine)) > 1)
     result = group.broadcast(result)
     assert result
     return result
+
+
+def _lanes_for(jobs: list[Job], side_by_side: int | None, device: torch.device) -> int:
+    """How many runs take steps in turn."""
+    lanes = (integer(1) | OFF).check("side_by_side", side_by_side)
+    if device.type != "cuda":
+        return lanes or 1
+    # Users' code may draw from CUDA's global generator, whose state graphs on several streams would race for.
+    return 1 if any(job.runs_user_code for job in jobs) else lanes or _SIDE_BY_SIDE_ON_A_GPU
 
 
 def _outputs_in(folder: Path, overwrite: bool) -> dict[str, Output]:
@@ -179,39 +193,48 @@ def _check_shared(folder: Path, group: Group) -> None:
         raise SettingError(f"the ranks of a sweep need one shared folder, and rank {seen.index(False)} sees another")
 
 
+def _gmam_table(
+    finished: list[Job], reading: Reading, labels: GivenLabels | None, device: torch.device
+) -> Comparison | str | None:
+    """The table, or why it is left out. It is None if GMAM applies to no variant."""
+    judged = [job for job in finished if has_gmam(job.config)]
+    variants: dict[str, list[Run]] = {job.variant: [] for job in judged}
+    if len(variants) > MOST_VARIANTS:
+        return f"its cost grows with the square of the variants, and {len(variants):,} are more than {MOST_VARIANTS}"
+    for job in judged:
+        variants[job.variant].append(load(job.path, device=device, **job.networks()))
+    try:
+        return compare(variants, reading, labels=labels) if variants else None
+    except RunError as error:  # Variants that cannot judge each other still get their report.
+        return str(error)
+
+
 def _conclude(
     jobs: list[Job],
     diverged: dict[Path, str],
+    gmam: Comparison | str | None,
     outputs: dict[str, Output],
-    reading: Reading,
-    device: torch.device,
     side_by_side: bool,
 ) -> Sweep:
-    """Judge the finished runs, and write the sweep's three files."""
-    finished: dict[str, list[Job]] = {job.variant: [] for job in jobs}
-    for job in jobs:
-        if job.path not in diverged:
-            finished[job.variant].append(job)
-    judged = {name: group for name, group in finished.items() if group and has_gmam(group[0].config)}
-
-    def loaded(group: list[Job]) -> list[Run]:
-        return [load(job.path, device=device, **job.networks()) for job in group]
-
-    table, stale = None, outputs[GMAM].path
-    if 0 < len(judged) <= MOST_VARIANTS:
-        table = compare({name: loaded(group) for name, group in judged.items()}, reading)
+    """Write the sweep's three files."""
+    table, gmam_file = gmam if isinstance(gmam, Comparison) else None, outputs[GMAM].path
+    if table:
         outputs[GMAM].write(table.as_json())
-    elif is_own_output(stale, _OUTPUT_KIND) or _is_from_0_2(stale):
-        with writing(stale):
-            stale.unlink()
+    elif is_own_output(gmam_file, _OUTPUT_KIND) or _is_from_0_2(gmam_file):
+        with writing(gmam_file):
+            gmam_file.unlink()  # It is of an earlier, smaller sweep.
 
     results = [Result.read(job.variant, job.path, diverged.get(job.path)) for job in jobs]
     rows = rows_of(results, table)
     outputs[SCORES].write(as_csv([rows[0].keys(), *(row.values() for row in rows)]))
-    report = outputs[REPORT]
-    report.write(render_report(report.path.parent.name, results, table, side_by_side))
-    paths = {name: [job.path for job in group] for name, group in finished.items()}
-    return Sweep(report.path, table, paths, diverged, rows)
+    report = outputs[REPORT].path
+    outputs[REPORT].write(render_report(report.parent.name, results, gmam, side_by_side))
+
+    finished: dict[str, list[Path]] = {job.variant: [] for job in jobs}
+    for job in jobs:
+        if job.path not in diverged:
+            finished[job.variant].append(job.path)
+    return Sweep(report, table, finished, diverged, rows)
 
 
 def _in_turn(runs: list[Generator[int, None, None]], device: torch.device, bar: tqdm) -> None:

@@ -2,16 +2,27 @@ import csv
 import json
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import fastgman
-from fastgman import Config, RunError, SettingError, Trainer, compare, gmam
+from fastgman import Config, DataError, RunError, SettingError, Trainer, compare, gmam
 from fastgman.cli import main
+from fastgman.method.aggregates import AGGREGATES
 from tests.support.common import noise_images, small_trainer
 
 DATA = noise_images()
+
+
+@pytest.fixture
+def registered():
+    fastgman.register_aggregate("weakest", lambda losses, lam: losses.amin())
+    fastgman.register_aggregate("squares", lambda losses, lam: losses.square().sum())
+    yield
+    for name in ("weakest", "squares"):
+        AGGREGATES.pop(name, None)
 
 
 def linear(weight, bias):
@@ -22,7 +33,10 @@ def linear(weight, bias):
 
 def by_hand(fake, *slopes, **settings):
     """A run whose generator always makes `fake`, and whose discriminators give the logit slope·x. The real x is 1."""
-    config, critics = Config(latent_dim=1, epsilon=0, **settings), [linear(slope, 0.0) for slope in slopes]
+    config, critics = (
+        Config(latent_dim=1, epsilon=0, penalty=None, **settings),
+        [linear(slope, 0.0) for slope in slopes],
+    )
     return Trainer(torch.ones(3, 1), config, generator=linear(0.0, fake), discriminators=critics)
 
 
@@ -37,9 +51,12 @@ def by_hand(fake, *slopes, **settings):
             lambda v: sum(x * math.exp(0.126928 * x) for x in v) / sum(math.exp(0.126928 * x) for x in v),
         ),
         ({"aggregate": "max"}, max),
+        ({"aggregate": "weakest"}, min),
+        ({"aggregate": "squares", "objective": "nonsaturating"}, lambda v: sum(v) / 2),
+        ({"schedule": {"lam": [(0, 200), (10, 0)]}, "lam": 0}, max),
     ],
 )
-def test_a_case_worked_by_hand(settings, aggregate):
+def test_a_case_worked_by_hand(settings, aggregate, registered):
     """Slopes of log 3 and log 9 give D(1) = 3/4 and 9/10, D(0) = 1/2, and D(-1) = 1/4 and 1/10."""
     a, b = by_hand(-1.0, math.log(3), math.log(9), **settings), by_hand(0.0, math.log(3))
     first = math.log(aggregate([math.log(3 / 8), math.log(9 / 20)]) / aggregate([math.log(9 / 16), math.log(81 / 100)]))
@@ -62,6 +79,7 @@ def test_two_sides_that_disagree_are_marked():
         {"discriminators": 1},
         {"diverse": True, "width": 32, "latent_dim": 5},
         {"image_size": 32},
+        {"image_size": (16, 24)},
         {"aggregate": "f-boost"},
     ],
 )
@@ -84,6 +102,61 @@ def test_it_is_refused_where_it_is_undefined():
         gmam(small_trainer(), small_trainer(data=noise_images(channels=3)), DATA)
     with pytest.raises(SettingError, match="at least one run"):
         compare([], DATA)
+
+
+def test_an_aggregate_that_is_not_registered_is_named(tmp_path, registered):
+    small_trainer(tmp_path, aggregate="weakest").fit(1)
+    del AGGREGATES["weakest"]
+    with pytest.raises(SettingError, match=r"register_aggregate\('weakest'"):
+        gmam(tmp_path, tmp_path, DATA)
+
+
+class ByClass(nn.Module):
+    """Gives the number of its class, plus `slope` times the input."""
+
+    def __init__(self, numbers, slope):
+        super().__init__()
+        self.numbers, self.slope = nn.Parameter(torch.tensor(numbers)), slope
+
+    def forward(self, x, labels):
+        return self.numbers[labels, None] + self.slope * x
+
+
+def test_conditional_runs_meet_on_classes_of_the_same_name():
+    def run(classes, fakes, logits):
+        config = Config(latent_dim=1, conditional=True, epsilon=0, penalty=None)
+        networks = {"generator": ByClass(fakes, 0), "discriminators": [ByClass(logits, 1)]}
+        return Trainer(torch.ones(len(classes), 1), config, labels=classes, **networks)
+
+    # On the classes b and c they are alike, though they number them differently.
+    first, second = run(["b", "c"], [0.1, -0.5], [1.0, 2.0]), run(["a", "b", "c"], [0.9, 0.1, -0.5], [-3.0, 1.0, 2.0])
+    other = run(["b", "c"], [0.1, 0.9], [1.0, 2.0])
+    data, labels = torch.ones(4, 1), ["c", "b", "c", "b"]
+    assert gmam(first, second, data, labels=labels, count=6) == (0, 0)
+    assert gmam(first, other, data, labels=labels, count=6).score > 0
+    with pytest.raises(DataError, match="has no class 'a'"):
+        gmam(first, second, data, labels=["a", "b"] * 2)
+    with pytest.raises(DataError, match="bring no labels"):
+        gmam(first, second, data)
+    with pytest.raises(RunError, match="conditional run with one that is not"):
+        gmam(by_hand(0.0, 1.0), first, data, labels=labels)
+
+
+def test_runs_are_compared_on_their_own_data_by_default(tmp_path, capsys):
+    for name, images in (("data", DATA), ("other", DATA // 2)):
+        np.save(tmp_path / f"{name}.npy", images)
+    a, b, c = (tmp_path / name for name in "abc")
+    for out, data, size in ((a, "data", 16), (b, "data", 32), (c, "other", 16)):
+        small_trainer(out, data=tmp_path / f"{data}.npy", image_size=size).fit(1)
+    own = gmam(a, b, count=20)
+    assert own == gmam(a, b, DATA, count=20) != gmam(a, b, None, count=20)
+    assert main(["compare", str(a), str(b), "--count", "20"]) == 0
+    assert f"{own.score:+.3f}" in capsys.readouterr().out
+    with pytest.raises(DataError, match="different data"):
+        compare([a, c])
+    np.save(tmp_path / "data.npy", DATA[1:])
+    with pytest.raises(DataError, match="has changed since"):
+        gmam(a, b)
 
 
 def test_a_score_is_the_sum_of_its_column_whatever_the_numbers_of_seeds():

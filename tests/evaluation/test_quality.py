@@ -99,6 +99,32 @@ def test_a_timm_model_gives_a_distance_in_its_own_features():
         Evaluator(real, "timm:")
 
 
+class Replaying(torch.nn.Module):
+    """A generator that gives one fixed image for each class."""
+
+    def __init__(self, images):
+        super().__init__()
+        self.images = torch.nn.Parameter(images / 127.5 - 1)
+
+    def forward(self, latents, labels):
+        return self.images[labels] + 0 * latents.sum()
+
+
+def test_label_agreement_matches_classes_by_name_and_mirrored_copies_count(digits):
+    images, labels, evaluator = digits
+
+    def scores(names, shown, **settings):
+        config = fastgman.Config(width=16, conditional=True, **settings)
+        return evaluator.score(fastgman.Trainer(shown, config, labels=names, generator=Replaying(shown)).snapshot())
+
+    shown = torch.stack([images[labels == digit][1] for digit in (3, 7)])
+    assert scores([3, 7], shown)["label_agreement"] == 1
+    assert scores([3, 8], shown)["label_agreement"] == pytest.approx(0.5, abs=0.05)
+    with pytest.warns(UserWarning, match="no class alike"):
+        assert "label_agreement" not in scores(["cat", "dog"], shown)
+    assert [scores([3, 7], shown.flip(3), mirror=mirror)["memorisation"] for mirror in (False, True)] == [0, 1]
+
+
 def test_a_set_sorted_by_class_is_sampled_at_random(digits):
     assert digits[2].score_images(digits[0])["classes_covered"] == 10
 
@@ -125,10 +151,10 @@ def test_a_run_and_its_samples_saved_as_png_score_the_same_from_the_cached_class
     digits[2].score_images(digits[0][:2])
     monkeypatch.setattr(classifier, "_train", None)
     run, pictures = str(tmp_path / "run"), str(tmp_path / "pictures")
-    small_trainer(run, data=digits[0]).fit(20)
+    small_trainer(run, data="demo").fit(20)
     assert main(["sample", run, "--count", "300", "--out", pictures]) == 0
     capsys.readouterr()
-    assert main(["evaluate", run, "--data", "demo", "--count", "300"]) == 0
+    assert main(["evaluate", run, "--count", "300"]) == 0
     assert json.loads(capsys.readouterr().out) == pytest.approx(evaluate(pictures, None, count=300), rel=1e-5)
 
 

@@ -16,12 +16,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 import fastgman
-from fastgman import Config, RunError, SettingError, compare, grid, sweep
+from fastgman import Config, DataError, RunError, SettingError, compare, grid, sweep
 from fastgman.cli import main
 from fastgman.data.images import Reading
 from fastgman.evaluation import classifier, report
 from fastgman.evaluation.curves import steadiness
-from fastgman.runs import charts
 from fastgman.training import sweeps
 from fastgman.utils.digests import digest_of
 from tests.support.common import ROOT, SMALL, assert_equal_states, noise_images, small_trainer, state_of
@@ -58,9 +57,7 @@ class Scripted:
 @pytest.fixture
 def undrawn(monkeypatch):
     """Charts cost far more than these runs' steps."""
-    monkeypatch.setattr(charts.Panel, "draw_on", lambda panel, axes: None)
-    monkeypatch.setattr("matplotlib.figure.Figure.add_axes", lambda figure, box: None)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, file, **options: None)
+    monkeypatch.setattr(report, "chart", lambda *_, **__: b"")
 
 
 def small_sweep(out, variants=VARIANTS, **options):
@@ -201,7 +198,7 @@ def test_own_networks_differ_by_seed_and_by_variant_and_resume(tmp_path, undrawn
         return (nn.Linear(2, 1) for _ in range(config.discriminators))
 
     points, fixed = torch.linspace(-1, 1, 40).view(20, 2), generator(BASE)
-    variants = grid(replace(BASE, dropout=None, lr=1e-9), discriminators=[1, 2])
+    variants = grid(replace(BASE, dropout=None, penalty=None, lr=1e-9), discriminators=[1, 2])
     own = {"generator": dict(zip(variants, (generator, fixed), strict=True)), "discriminators": discriminators}
     for steps in (1, 2):
         result = sweep(points, variants, tmp_path, steps=steps, seeds=2, labels=[0, 1] * 10, progress=False, **own)
@@ -213,6 +210,19 @@ def test_own_networks_differ_by_seed_and_by_variant_and_resume(tmp_path, undrawn
     )
     assert not torch.allclose(*drawn, atol=1e-3)
     assert all(torch.allclose(weight, fixed.weight, atol=1e-6) for weight in copied)
+
+
+def test_a_sweep_over_conditional_takes_labels_and_ends_in_a_report(tmp_path, monkeypatch, undrawn):
+    monkeypatch.setattr(classifier, "_STEPS", 1)
+    monkeypatch.setattr(sweeps, "TRAINING_COUNT", 8)
+    variants, options = grid(BASE, conditional=[False, True]), {"steps": 1, "seeds": 1}
+    with pytest.raises(DataError, match="bring no labels"):
+        small_sweep(tmp_path, variants, **options)
+    assert not list(tmp_path.iterdir())
+    with pytest.warns(UserWarning, match="as often as a guess"):
+        result = small_sweep(tmp_path, variants, labels=["a", "b"] * 18 + ["a"], **options)
+    assert [row["label_agreement"] is None for row in result.rows] == [True, False]
+    assert "left out: GMAM cannot compare a conditional run" in " ".join(Page(result.report).texts)
 
 
 def test_many_variants_get_no_gmam_table_and_only_the_best_are_drawn(tmp_path, monkeypatch, undrawn):

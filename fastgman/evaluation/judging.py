@@ -1,0 +1,119 @@
+"""Showing real and generated samples to a saved run's discriminators, for GMAM and for `diagnose`."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..config.rules import SEED, integer
+from ..data.images import Reading
+from ..data.labels import GivenLabels, Labels, as_labels, load_labels
+from ..data.samples import Samples
+from ..engine.custom.anchors import restoring
+from ..errors import DataError
+from ..method.formulas import as_network_input
+from ..method.game import Game
+from ..models.state import booster_state, copy_into
+from ..runs.run import Run
+from ..utils.devices import CPU, seeded
+from .subjects import real_samples
+
+COUNT = 1000
+_MOST_AT_ONCE, _VALUES_AT_ONCE = 250, 2**22
+
+
+class Shown(NamedTuple):
+    """Samples as the networks take them, on the CPU."""
+
+    samples: Tensor  # float32 [n, ...]
+    labels: Labels | None  # only for a conditional run
+
+    def batches(self, run: Run) -> Iterator[tuple[Tensor, ...]]:
+        """The arguments of the run's networks, on its device."""
+        arguments = [self.samples]
+        if run.classes:
+            assert self.labels is not None
+            arguments.append(positions_in(run.classes, self.labels, "the run"))
+        at_once = min(max(_VALUES_AT_ONCE // prod(run.spec.shape), 2), _MOST_AT_ONCE)
+        for batch in zip(*(each.split(at_once) for each in arguments), strict=True):
+            yield tuple(each.to(run.device) for each in batch)
+
+
+def positions_in(classes: Sequence[str], labels: Labels, owner: str) -> Tensor:
+    """The labels as positions in other classes. They are matched by name, since two sets may number them unalike."""
+    position = {name: index for index, name in enumerate(classes)}
+    if missing := [name for name in labels.classes if name not in position]:
+        raise DataError(f"{owner} has no class {missing[0]!r}; its first classes are {', '.join(classes[:10])}")
+    return torch.tensor([position[name] for name in labels.classes], device=CPU)[labels.indices]
+
+
+class Draws:
+    """The same real samples, latents and labels for every run."""
+
+    def __init__(self, data: Reading | None, count: int, seed: int, labels: GivenLabels | None = None) -> None:
+        self.count, self.seed = integer(1).check("count", count), SEED.check("seed", seed)
+        self._data, self._given_labels = data, labels
+        self._real: dict[tuple[tuple[int, ...], bool], Shown] = {}
+
+    def real(self, run: Run) -> Shown:
+        """At most `count`, in the run's shape."""
+        assert self._data is not None
+        key = run.spec.shape, bool(run.classes)
+        if key not in self._real:
+            found = real_samples(self._data, run)
+            data = Samples(found, self._labels if run.classes else None)
+            with seeded(self.seed, CPU):
+                chosen = torch.randperm(len(found), device=CPU)[: self.count]
+            labels = data.labels and Labels(data.labels.indices[chosen], data.labels.classes)
+            self._real[key] = Shown(as_network_input(found[chosen]), labels)
+        return self._real[key]
+
+    def fakes(self, run: Run) -> Shown:
+        """`count` from the generator as trained, not averaged. A conditional one gets the real samples' labels."""
+        generator = run.generator(ema=False).to(run.device)
+        with seeded(self.seed, run.device), torch.no_grad():
+            latents = 2 * torch.rand(self.count, run.config.latent_dim, dtype=torch.float32, device=CPU) - 1
+            labels = self._labels_for(run) if run.classes else None
+            made = []
+            for arguments in Shown(latents, labels).batches(run):
+                with restoring(generator):
+                    made.append(generator(*arguments).cpu())
+        return Shown(torch.cat(made), labels)
+
+    def _labels_for(self, run: Run) -> Labels:
+        if self._data is None:
+            shares = torch.tensor(run.spec.class_counts, dtype=torch.float64, device=CPU)
+            return Labels(shares.multinomial(self.count, replacement=True), tuple(run.classes))
+        real = self.real(run).labels
+        assert real is not None
+        return Labels(real.indices[torch.arange(self.count, device=CPU) % len(real.indices)], real.classes)
+
+    @cached_property
+    def _labels(self) -> Labels:
+        labels = load_labels(self._data) if self._given_labels is None else as_labels(self._given_labels)
+        if labels is None:
+            raise DataError("a conditional run is judged on labelled data, and these bring no labels; give labels=")
+        return labels
+
+
+def logits_of(run: Run, shown: Shown, seed: int) -> Tensor:
+    """float64 [N, n], without dropout or augmentation. The seed serves own discriminators that always add noise."""
+    networks = [network.to(run.device) for network in run.discriminators()]
+    with seeded(seed, run.device), torch.no_grad():
+        logits = [torch.stack([judged(each, *batch) for each in networks]) for batch in shown.batches(run)]
+    return torch.cat(logits, 1).cpu().double()
+
+
+def judged(discriminator: torch.nn.Module, samples: Tensor, *labels: Tensor) -> Tensor:
+    """Logits [B]. The module gets a copy, since a user's may change its input or need the usual layout."""
+    return discriminator(samples.clone(memory_format=torch.contiguous_format), *labels).flatten()
+
+
+def game_of(run: Run, like: Tensor) -> Game:
+    """The run's formulas at its last step."""
+    game = run.spec.new_game(like, run.steps)
+    copy_into(booster_state(game.booster), run.state)
+    return game
