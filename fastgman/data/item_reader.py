@@ -1,133 +1,161 @@
-"""Images that come one at a time: a first pass looks them over, and a second decodes them."""
+"""Images that come one at a time: a first pass looks them over, and a second brings them to one shape."""
 
 import os
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
-from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import UnidentifiedImageError
 from tqdm import tqdm
 
 from ..errors import DataError
-from . import pictures
-from .sources import Item
-from .value_ranges import as_bytes, channels_first, value_range
+from .contents import Item, Items, listed
+from .decoding import opened
+from .rasters import Raster, as_raster, pixels_of
+from .value_ranges import DIM, Span, extremes_of, number_type, ranges_of
 
 Result = TypeVar("Result")
 
-_IN_FLIGHT, _MOST_THREADS = 128, 16
-_IN_A_TASK = 8  # handing a thread one small image costs as much as decoding it
+_IN_FLIGHT, _IN_A_TASK, _MOST_THREADS = 128, 8, 16
+# Opening an image of up to this many pixels costs as much as decoding it. So it is decoded once and kept, and on no
+# other thread, since threads would only wait for the interpreter.
+_SMALL = 96 * 96
+_MOST_KEPT_BYTES = 2**29
 _NAMED_SKIPS = 10
 
 
-class Facts(NamedTuple):
-    channels: int
-    height: int
-    width: int
-    extremes: np.ndarray | None = None  # an array's least and greatest value
+class _Facts(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_array: bool
+    extremes: Span | None  # None if they cannot change the range
+    raster: Raster | None  # if the image is kept
 
 
 class ItemReader:
+    """Making one is the first pass, which finds the `shapes` of the good images and the `ranges` of the set."""
+
     def __init__(
-        self,
-        items: Iterable[tuple[str, Item | Exception]],
-        skip_bad: bool,
-        progress: bool,
-        span: tuple[float, float] | None,
+        self, items: Items, count: int | None, given_range: Span | None, skip_bad: bool, progress: bool
     ) -> None:
         self._items, self._skip_bad, self._progress = items, skip_bad, progress
+        self._clips = given_range is not None
+        self._room, self._any_large, self._any_bright = _MOST_KEPT_BYTES, False, False
         self.bad: dict[int, str] = {}  # each skipped item's place, and its name with the reason
-        self.facts = list(
-            self._each(
-                partial(_facts_of, decodes=skip_bad), "checking", len(items) if isinstance(items, list) else None
-            )
-        )
-        extremes = [facts.extremes for facts in self.facts if facts.extremes is not None]
-        if len({array.dtype.kind.replace("i", "u") for array in extremes}) > 1:
-            kinds = " and ".join(sorted({str(array.dtype) for array in extremes}))
-            raise DataError(f"its items mix {kinds}, whose ranges differ; give them all one type")
-        self.value_range = span or (value_range(np.stack(extremes)) if extremes else (0, 255))
+        self.shapes: list[tuple[int, ...]] = []
+        self._kept: list[Raster | None] = []
+        extremes: dict[str, Span] = {}
+        array_types = {}
+        for facts in self._each(self._facts_of, self._wanted(), "checking", count):
+            self.shapes.append(facts.shape)
+            self._kept.append(facts.raster)
+            if facts.extremes is not None:
+                family = number_type(facts.dtype)
+                both = (*facts.extremes, *extremes.get(family, ()))
+                extremes[family] = min(both), max(both)
+            if facts.is_array:
+                array_types[facts.dtype.kind.replace("i", "u")] = facts.dtype
+        if not self.shapes:
+            raise DataError(f"it holds no images that can be read{': ' * bool(self.bad)}{self._skips()}")
+        if len(array_types) > 1 and given_range is None:
+            types = " and ".join(sorted(map(str, array_types.values())))
+            raise DataError(f"its items mix {types}, whose ranges differ; give them all one type")
+        self.ranges = ranges_of(extremes, given_range)
 
-    def decode_into(self, out: np.ndarray, pads: bool) -> None:
-        """Fill uint8 [len(facts), C, S, S]."""
+    def read_into(self, out: np.ndarray) -> None:
+        """Fill uint8 [len(shapes), C, H, W]."""
 
-        def decoded(item: Item) -> np.ndarray:
-            if isinstance(item, np.ndarray):
-                item = pictures.from_pixels(as_bytes(channels_first(item[None])[0], *self.value_range))
-            if isinstance(item, Image.Image):
-                return pictures.to_pixels(item, out.shape[1], (out.shape[2], out.shape[3]), pads)
-            with item() as file:
-                return pictures.to_pixels(pictures.opened(file), out.shape[1], (out.shape[2], out.shape[3]), pads)
+        def pixels(item: Item | Raster) -> np.ndarray:
+            if isinstance(item, Raster):
+                return pixels_of(item, self.ranges[number_type(item.values.dtype)], out.shape[1:])
+            with opened(item) as header:
+                return pixels_of(header.decode(), self.ranges[number_type(header.dtype)], out.shape[1:])
 
+        all_kept = all(raster is not None for raster in self._kept)
+        items = ((index, f"image {index}", raster) for index, raster in enumerate(self._kept))
         count = 0
-        for count, pixels in enumerate(self._each(decoded, "decoding", len(out)), 1):
-            out[min(count, len(out)) - 1] = pixels
+        for count, image in enumerate(self._each(pixels, items if all_kept else self._again(), "reading", len(out)), 1):
+            out[min(count, len(out)) - 1] = image
         if count != len(out):
             raise DataError(f"it gave {len(out):,} items the first time and {count:,} the second")
         if self.bad:
             warnings.warn(f"skipped {len(self.bad):,} bad images: {self._skips()}", stacklevel=2)
 
-    def _each(self, work: Callable[[Item], Result], label: str, total: int | None) -> Iterator[Result]:
-        """Results in order, from a pool of threads: Pillow lets go of the interpreter while it decodes."""
+    def _facts_of(self, item: Item) -> _Facts:
+        with opened(item) as header:
+            is_bytes = number_type(header.dtype) == "uint8"
+            is_small = header.shape[1] * header.shape[2] <= _SMALL
+            self._any_large |= not is_small
+            keeps = is_small and self._room > 0
+            measures = not (is_bytes and self._any_bright)  # one bright 8-bit image settles the range of all
+            # With skip_bad every fault must show now, so that a bad image has no say in the set's shape.
+            raster = as_raster(header.decode()) if keeps or measures or self._skip_bad else None
+        extremes = None
+        if raster is not None and measures:
+            if (extremes := extremes_of(raster.values, self._clips)) is None:
+                raise DataError("it holds NaN or infinity")
+            if is_bytes and extremes[1] >= 255 * DIM:
+                self._any_bright = True
+        if raster is not None and keeps:
+            self._room -= raster.values.nbytes
+        return _Facts(header.shape, header.dtype, isinstance(item, np.ndarray), extremes, raster if keeps else None)
 
-        def attempt(item: Item | Exception) -> Result | Exception:
+    def _wanted(self) -> Generator[tuple[int, str, Any], None, None]:
+        """Each item that is not known to be bad, after its place and its name."""
+        source = iter(self._items)
+        with closing(source) if isinstance(source, Generator) else nullcontext():
+            yield from ((place, name, item) for place, (name, item) in enumerate(source) if place not in self.bad)
+
+    def _again(self) -> Generator[tuple[int, str, Any], None, None]:
+        """As `_wanted`, with the kept images in place of their items."""
+        kept = iter(self._kept)
+        with closing(self._wanted()) as wanted:
+            yield from ((place, name, next(kept, None) or item) for place, name, item in wanted)
+
+    def _each(
+        self,
+        work: Callable[[Any], Result],
+        items: Generator[tuple[int, str, Any], None, None],
+        label: str,
+        total: int | None,
+    ) -> Iterator[Result]:
+        """The results in order. Large images go to a pool of threads: decoders let go of the interpreter."""
+
+        def attempt(item: Any) -> Result | Exception:
             try:
                 return item if isinstance(item, Exception) else work(item)
             except Exception as error:  # decoders raise errors of many types
                 return error
 
-        source, any_good = iter(self._items), False
-        wanted = ((place, name, item) for place, (name, item) in enumerate(source) if place not in self.bad)
         with (
             ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool,
             tqdm(desc=label, total=total, unit="image", delay=1, leave=False, disable=not self._progress) as bar,
-            closing(source) if isinstance(source, Generator) else nullcontext(),
+            closing(items),
         ):
-            while chunk := list(islice(wanted, _IN_FLIGHT)):
-                places, names, items = zip(*chunk, strict=True)
-                tasks = (items[first : first + _IN_A_TASK] for first in range(0, len(items), _IN_A_TASK))
-                results = chain.from_iterable(pool.map(lambda task: list(map(attempt, task)), tasks))
+            # The first chunk is short, because it runs before anything is known of the images' size.
+            while chunk := list(islice(items, _IN_FLIGHT if self.shapes else 1)):
+                places, names, batch = zip(*chunk, strict=True)
+                tasks = (batch[first : first + _IN_A_TASK] for first in range(0, len(batch), _IN_A_TASK))
+                each = pool.map if self._any_large else map
+                results: Iterable[Any] = chain.from_iterable(each(lambda task: list(map(attempt, task)), tasks))
                 for place, name, result in zip(places, names, results, strict=True):
                     if isinstance(result, Exception):
                         self._reject(place, name, result)
                     else:
-                        any_good = True
                         yield result
                 bar.update(len(chunk))
-        if not any_good:
-            raise DataError(f"it holds no images that can be read{': ' * bool(self.bad)}{self._skips()}")
 
     def _reject(self, place: int, name: str, error: Exception) -> None:
-        why = "it is damaged, or in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
+        why = str(error) or type(error).__name__
+        if isinstance(error, UnidentifiedImageError):
+            why = "it is damaged, or in no format that Pillow knows"
         if not self._skip_bad:
             raise DataError(f"{name}: {why}. To leave bad images out, use skip_bad (--skip-bad)") from error
         self.bad[place] = f"{name} ({why})"
 
     def _skips(self) -> str:
-        listed = list(islice(self.bad.values(), _NAMED_SKIPS))
-        return ", ".join(listed + ["…"] * (len(self.bad) > _NAMED_SKIPS))
-
-
-def _facts_of(item: Item, decodes: bool) -> Facts:
-    """With `decodes` every fault shows now, so that an image that will be skipped has no say in the set's shape."""
-    if isinstance(item, np.ndarray):
-        _, channels, height, width = channels_first(item[None]).shape
-        if item.dtype.kind == "f" and not np.isfinite(item).all():
-            raise DataError("it holds NaN or infinity")
-        return Facts(channels, height, width, np.array([item.min(), item.max()]))
-    if isinstance(item, Image.Image):
-        return Facts(pictures.channels_of(item), item.height, item.width)
-    with item() as file:
-        image = pictures.opened(file)
-        if image.format == "PNG":  # its checksums, which decoding does not read
-            image.verify()
-            image = pictures.opened(file)
-        facts = Facts(pictures.channels_of(image), image.height, image.width)
-        if decodes:
-            pictures.to_pixels(image, facts.channels, (1, 1), pads=False)
-        return facts
+        return listed(self.bad.values(), _NAMED_SKIPS)

@@ -2,11 +2,10 @@
 
 import os
 import re
+import reprlib
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Real
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,11 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError, SettingError
-from . import array_files
+from .contents import readable
 from .images import Reading
-from .sources import Source, contents_of, path_of, read_with
-from .torch_datasets import Items, is_dataset
+from .sources import Source, contents_of
 
 _LISTED_CLASSES = 20
-_NPZ_KEYS = ("labels", "y_train", "train_labels")
-_NO_CLASS = re.compile(
-    r"|(train|test|val|eval|dev|part|shard|batch)(ing|id|idation)?[_-]?\d*|\d{5,}", re.IGNORECASE
-)  # splits and shards
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,41 +32,32 @@ GivenLabels = Labels | Sequence[Any] | np.ndarray | Tensor
 
 
 def load_labels(data: Source | Reading) -> Labels | None:
-    """The labels in the order of `load_images`, or None if the source has fewer than two classes."""
+    """The labels in the order of `load_images`, or None if the source has fewer than two classes.
+
+    Labels that are there and are not one class for each image raise a DataError.
+    """
     reading = Reading.of(data)
-    source = reading.source
-    if source is None or isinstance(source, str | PathLike):
-        found = _in_files(path_of(source))
-    elif is_dataset(source) and not isinstance(source, np.ndarray | Tensor):
-        found = Items(source).labels()
-    else:
-        return None
-    if found is None:
-        return None
-    if reading.skip_bad:
-        if reading.skipped is None:
-            reading.images(None)
-        found = [label for place, label in enumerate(found) if place not in (reading.skipped or ())]
-    try:
-        return as_labels(found)
-    except DataError:  # such as CelebA's 40 attributes: the data are simply not labelled by class
-        return None
+    if reading.skip_bad and reading.skipped is None:
+        reading.images(None)
+    skipped = reading.skipped or ()
+    with contents_of(reading.source) as contents:
+        try:
+            if (found := contents.labels()) is None:
+                return None
+            values = [value for place, value in enumerate(_as_list(found.values)) if place not in skipped]
+            labels = _classified(values, found.names)
+        except DataError as error:
+            remedy = "Mend them, give labels, or choose a metric that needs none"
+            raise DataError(f"its labels cannot be used: {error}. {remedy}") from error.__cause__
+    return labels if len(labels.classes) > 1 else None
 
 
 def as_labels(given: GivenLabels) -> Labels:
-    """From one integer or name for each image. Classes are sorted, and by value where all are integers."""
-    if isinstance(given, Labels):
-        return given
-    values = given.numpy(force=True) if isinstance(given, Tensor) else np.asarray(given)
-    if values.ndim == 0 or values.size != len(values):
-        raise DataError(f"labels must be one integer or name for each image, not an array of shape {values.shape}")
-    distinct, indices = np.unique([_name_of(value) for value in values.ravel().tolist()], return_inverse=True)
-    names = distinct.tolist()
-    if len(names) < 2:
+    """From one integer, name or one-hot row for each image. Classes are sorted, by value where all are integers."""
+    labels = given if isinstance(given, Labels) else _classified(_as_list(given), None)
+    if len(labels.classes) < 2:
         raise DataError("labels must hold at least two classes")
-    classes = sorted(names, key=int) if _are_integers(names) else names
-    position = {name: index for index, name in enumerate(classes)}
-    return Labels(torch.tensor([position[name] for name in names])[torch.from_numpy(indices)], tuple(classes))
+    return labels
 
 
 def label_indices(classes: Sequence[str], given: Any) -> Tensor:
@@ -96,34 +81,49 @@ def label_indices(classes: Sequence[str], given: Any) -> Tensor:
     return torch.tensor(indices, dtype=torch.int64).reshape(values.shape)
 
 
+def _as_list(values: Any) -> list[Any]:
+    entries = values.tolist() if hasattr(values, "tolist") else values  # an array, a tensor or a pandas column
+    if isinstance(entries, str | bytes) or not isinstance(entries, Iterable):
+        raise DataError(f"labels must be one integer or name for each image, not one {type(entries).__name__}")
+    return list(entries)
+
+
+def _classified(values: list[Any], names: Sequence[Any] | None) -> Labels:
+    """With `names`, integers are positions in those, and the classes keep that order."""
+    labels = [value if type(value) in (int, str) else _plain(value, place) for place, value in enumerate(values)]
+    distinct = set(labels)
+    name_of = {label: _as_name(label) for label in distinct}
+    order = sorted(set(name_of.values()))
+    if names is not None and len(distinct) > 1 and all(isinstance(label, int) for label in distinct):
+        known = [_as_name(name) for name in names]
+        if len(known) > 1 and min(distinct) < 0:  # type: ignore[operator]
+            raise DataError(f"image {labels.index(min(distinct)):,} has the label {min(distinct)}, which means none")
+        if max(distinct) < len(known) == len(set(known)):  # type: ignore[operator]
+            name_of = {label: known[int(label)] for label in sorted(distinct)}
+            order = list(name_of.values())
+    classes = sorted(order, key=int) if _are_integers(order) else order
+    position = {name: index for index, name in enumerate(classes)}
+    return Labels(torch.tensor([position[name_of[label]] for label in labels], dtype=torch.int64), tuple(classes))
+
+
+def _plain(label: Any, place: int) -> int | str:
+    label = label.tolist() if hasattr(label, "tolist") else label
+    if isinstance(label, list | tuple) and len(label) == 1:
+        return _plain(label[0], place)
+    if isinstance(label, list | tuple) and label.count(1) == 1 and label.count(0) == len(label) - 1:
+        return label.index(1)
+    if isinstance(label, bytes | str):
+        return os.fsdecode(label)
+    if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
+        return int(label)
+    found = "none" if label is None else reprlib.repr(label)
+    raise DataError(f"labels must be one integer or name for each image, and image {place:,} has {found}")
+
+
+def _as_name(label: Any) -> str:
+    """The same on every system: macOS stores accents decomposed."""
+    return unicodedata.normalize("NFC", readable(os.fsdecode(label) if isinstance(label, bytes) else str(label)))
+
+
 def _are_integers(names: Iterable[str]) -> bool:
     return all(re.fullmatch(r"-?[0-9]+", name) for name in names)
-
-
-def _name_of(label: Any) -> str:
-    if isinstance(label, bytes):
-        return os.fsdecode(label)
-    if isinstance(label, str):
-        return label
-    if isinstance(label, Real) and float(label).is_integer():
-        return str(int(float(label)) if isinstance(label, float) else label * 1)
-    raise DataError(f"labels must be one integer or name for each image, and one is {label!r}")
-
-
-def _in_files(path: Path) -> Sequence[Any] | np.ndarray | None:
-    if path.suffix.lower() == ".npz":
-        with read_with(np.load, path) as arrays:
-            return next((arrays[key] for key in arrays.files if key.lower() in _NPZ_KEYS), None)
-    idx = array_files.find_idx(path) if path.is_dir() else path
-    if idx and "idx3" in idx.name:
-        stem = idx.name.removesuffix(".gz").replace("images", "labels").replace("idx3", "idx1")
-        beside = [file for file in (idx.with_name(stem), idx.with_name(f"{stem}.gz")) if file.exists()]
-        return read_with(array_files.read_idx, beside[0]) if beside else None
-    if path.is_dir() and (batches := array_files.find_cifar(path)):
-        return [label for batch in batches for label in read_with(array_files.read_cifar_batch, batch)[1]]
-    with contents_of(path) as contents:
-        # An image's class is the name of its folder, so train/cat and test/cat are one class.
-        folders = (
-            [name.rpartition("/")[0].rpartition("/")[2] for name, _ in contents] if isinstance(contents, list) else []
-        )
-    return None if all(_NO_CLASS.fullmatch(folder) for folder in set(folders)) else folders

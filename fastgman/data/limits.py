@@ -4,7 +4,13 @@ from ..errors import DataError
 from ..utils.memory import host_bytes
 
 MOST_PIXELS = 80_000_000  # in one image
-LARGEST_ZIPPED_IMAGE = 2**29  # bytes, unpacked
+LARGEST_PACKED_IMAGE = 2**29  # bytes of an image file in an archive, unpacked
+LARGE_ARRAY = 2**30  # bytes from which an array on the disk is not read whole
+
+
+def check_pixels(height: int, width: int) -> None:
+    if height * width > MOST_PIXELS:
+        raise DataError(f"it has {width}×{height} pixels, and the limit is {MOST_PIXELS:,}")
 
 
 def check_fits_memory(size: int, what: str, remedy: str = "save the images as an uncompressed .npy file") -> None:

@@ -10,11 +10,12 @@ from torch import Tensor
 from ..config.sizes import SIDES, is_built_in_size
 from ..errors import DataError
 from ..utils.digests import digest_of
+from .array_layout import CHANNELS, channels_first
+from .contents import Items
 from .images import Reading
 from .labels import Labels
-from .sources import Contents, contents_of
-from .torch_datasets import Items
-from .value_ranges import CHANNELS, as_bytes, channels_first, value_range
+from .sources import contents_of
+from .value_ranges import Span, as_bytes, range_of_array
 
 BUILT_IN_SHAPES = (
     f"[C, H, W] with C in {CHANNELS}, and H and W multiples of {SIDES.step} from {SIDES[0]} to {SIDES[-1]}"
@@ -47,11 +48,13 @@ def is_built_in_shape(shape: tuple[int, ...]) -> bool:
 def load_samples(reading: Reading, shape: tuple[int, ...], any_numbers: bool, converts: bool = False) -> Tensor:
     """[n, *shape] as uint8 pixels, whose channels must fit unless it `converts` them.
 
-    With `any_numbers`, arrays that are not pixels stay as they are, in float32.
+    With `any_numbers`, arrays that are not pixels stay as they are, in float32. A value range makes any array pixels.
     """
     if any_numbers:
         with contents_of(reading.source) as contents:
-            if isinstance(array := _stacked(contents), np.ndarray) and (samples := _as_given(array, shape)) is not None:
+            array = _stacked(contents.images())
+            if array is not None and (samples := _as_given(array, shape, reading.value_range)) is not None:
+                reading.skipped = set()
                 return samples
     if not is_image_shape(shape):
         raise DataError(f"images can be fitted only to [C, H, W] with C in {CHANNELS}, and the generator makes {shape}")
@@ -62,28 +65,29 @@ def load_samples(reading: Reading, shape: tuple[int, ...], any_numbers: bool, co
     return images
 
 
-def _as_given(array: np.ndarray, shape: tuple[int, ...]) -> Tensor | None:
+def _as_given(array: np.ndarray, shape: tuple[int, ...], value_range: Span | None) -> Tensor | None:
     """None for pixels that are to be fitted as images."""
     if array.dtype.kind not in "buif" or array.ndim == 0 or array.size == 0:
         raise DataError(f"samples must be numbers, and at least one, not {array.dtype} {array.shape}")
-    pixels, arranged = array.dtype == np.uint8 or (array.dtype.kind != "f" and array.ndim > 2), _arranged(array, shape)
+    pixels = value_range is not None or array.dtype == np.uint8 or (array.dtype.kind != "f" and array.ndim > 2)
+    arranged = _arranged(array, shape)
     if pixels and (arranged is None or is_built_in_shape(shape)):
         return None
     if arranged is None:
         raise DataError(f"its samples have shape {array.shape[1:]}, and the generator's {shape}")
-    return torch.tensor(as_bytes(arranged, *value_range(arranged))) if pixels else _floats(arranged)
+    return torch.tensor(as_bytes(arranged, range_of_array(arranged, value_range))) if pixels else _floats(arranged)
 
 
-def _stacked(contents: Contents) -> Contents:
-    """A dataset of arrays of one shape, as one array."""
-    if not isinstance(contents, Items):
-        return contents
+def _stacked(found: np.ndarray | Items) -> np.ndarray | None:
+    """As one array, if the items are arrays of one shape."""
+    if isinstance(found, np.ndarray):
+        return found
     arrays: list[np.ndarray] = []
-    for name, item in contents:
+    for name, item in found:
         if isinstance(item, Exception):
             raise DataError(f"{name}: {item}") from item
         if not isinstance(item, np.ndarray) or (arrays and item.shape != arrays[0].shape):
-            return contents
+            return None
         arrays.append(item)
     return np.array(arrays)
 

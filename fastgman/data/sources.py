@@ -1,60 +1,57 @@
 """Telling what kind of thing the user has handed in."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
-from zipfile import ZipFile
+from typing import Any
 
 import numpy as np
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..errors import DataError
-from ..utils.run_files import CHECKPOINT
-from . import array_files, listings
+from .contents import Contents, Files, readable
 from .downloads import NAMED, downloaded
-from .torch_datasets import Items, as_numpy, is_dataset
+from .folders import contents_of_file, contents_of_files
+from .formats import idx
+from .listings import in_folder, is_run_folder
+from .torch_datasets import as_numpy, contents_of_dataset, is_dataset
 
 Source = str | PathLike[str] | np.ndarray | Tensor | Dataset | None
-Item = listings.Opener | Image.Image | np.ndarray
-# One array, or named items that can be gone through twice. A dataset's item that fails comes as its error.
-Contents = np.ndarray | Iterable[tuple[str, Item | Exception]]
 
 DIGITS = Path(__file__).with_name("digits.npz")  # 5,000 MNIST digits; digits.txt has their credit and terms
 
-Result = TypeVar("Result")
-
 
 def name_of(source: Source) -> str:
-    return "the demo digits" if source is None else str(source) if isinstance(source, str | PathLike) else "the data"
+    if source is None:
+        return "the demo digits"
+    return readable(str(source)) if isinstance(source, str | PathLike) else "the data"
 
 
 @contextmanager
 def contents_of(source: Any) -> Iterator[Contents]:
-    """Any DataError in the block gets the source's name in front."""
+    """They can be read only inside the block. Any DataError there gets the source's name in front."""
     try:
         with ExitStack() as stack:
             if source is None or isinstance(source, str | PathLike):
                 yield _at(path_of(source), stack)
             elif isinstance(source, np.ndarray | Tensor):
-                yield as_numpy(source) if isinstance(source, Tensor) else source
+                yield Contents(lambda: as_numpy(source) if isinstance(source, Tensor) else source)
             elif is_dataset(source):
-                yield Items(source)
+                yield contents_of_dataset(source)
             else:
-                raise DataError(
-                    f"images come as a path, an array, a tensor or a Dataset, not as {type(source).__name__}"
-                )
+                kind = type(source).__name__
+                raise DataError(f"images come as a path, an array, a tensor or a Dataset, not as {kind}")
     except DataError as error:
-        raise DataError(f"{name_of(source)}: {error}") from error.__cause__
+        raise DataError(f"{name_of(source)}: {readable(str(error))}") from error.__cause__
 
 
 def is_name(source: Any) -> bool:
     """Whether it names a set to download, and not a path. A run's folder of that name does not count."""
     named = isinstance(source, str) and source in (*NAMED, "demo")
-    return named and (not Path(source).exists() or Path(source, CHECKPOINT).exists())
+    return named and (not Path(source).exists() or is_run_folder(Path(source)))
 
 
 def path_of(source: str | PathLike[str] | None) -> Path:
@@ -67,28 +64,9 @@ def path_of(source: str | PathLike[str] | None) -> Path:
 
 
 def _at(path: Path, stack: ExitStack) -> Contents:
-    suffix = path.suffix.lower()
     if path.is_dir():
-        if idx := array_files.find_idx(path):
-            return read_with(array_files.read_idx, idx)
-        if batches := array_files.find_cifar(path):
-            return np.concatenate([read_with(array_files.read_cifar_batch, batch)[0] for batch in batches])
-        files = read_with(listings.in_folder, path)
-    elif suffix == ".zip":
-        files = listings.in_zip(stack.enter_context(read_with(ZipFile, path)))
-    elif suffix in listings.SUFFIXES:
-        files = [(path.name, lambda: path.open("rb"))]
-    else:
-        return read_with(array_files.read_numpy if suffix in (".npy", ".npz") else array_files.read_idx, path)
-    if not files:
-        raise DataError(f"it holds no images; give {array_files.FORMATS}")
-    return files
-
-
-def read_with(reader: Callable[[Path], Result], path: Path) -> Result:
-    try:
-        return reader(path)
-    except DataError:
-        raise
-    except Exception as error:  # each parser has its own errors for a damaged file
-        raise DataError(f"{path.name} cannot be read: {error}") from error
+        return contents_of_files(in_folder(path), stack)
+    paths = [path, *map(path.with_name, idx.labels_names(path.name))]
+    files: Files = {each.name: partial(each.open, "rb") for each in paths if each.exists()}  # type: ignore[misc]
+    contents = contents_of_file(path.name, files[path.name], stack)
+    return idx.contents_of(files, path.name) if contents.count == 0 and idx.is_idx(files, path.name) else contents

@@ -1,61 +1,103 @@
-"""What an array of images means: its layout and its range of values."""
+"""The one rule for which pixel values mean black and white."""
+
+import warnings
+from math import isfinite
 
 import numpy as np
 
+from ..config.rules import Rule, pair
 from ..errors import DataError
 
-CHANNELS = (1, 3, 4)
-_OVERSHOOT = 1e-3  # of a float range: arithmetic leaves values such as 1.0000001 or -1e-9, which do not change it
+Span = tuple[float, float]  # (black, white) of a range, or (least, most) of some values
+
+BYTES: Span = (0, 255)
+WORDS: Span = (0, 65535)
+DIM = 1 / 8  # a set that stays below this share of white is nearly black
+
+_FINITE = Rule("finite", lambda value: type(value) in (int, float) and isfinite(value))
+VALUE_RANGE = Rule(
+    "two different finite numbers, the values that mean black and white",
+    lambda value: pair(_FINITE).accepts(value) and value[0] != value[1],
+)
+
+_OVERSHOOT = 0.02  # of a float range: resizing and rounding leave values just outside it
+_ROUNDING = 1e-3
 
 
-def channels_first(array: np.ndarray) -> np.ndarray:
-    """A view [n, C, H, W]."""
-    shape = array.shape
-    if array.ndim not in (3, 4):
-        hint = "; are these labels?" if array.ndim == 1 else "; reshape flat images first" * (array.ndim == 2)
-        raise DataError(f"images must be [n, H, W], [n, C, H, W] or [n, H, W, C], not of shape {shape}{hint}")
-    if array.size == 0:
-        raise DataError(f"there are no images: the shape is {shape}")
-    if array.ndim == 3:
-        if min(shape[1:]) <= max(CHANNELS):
-            raise DataError(f"shape {shape} looks like one image, not [n, H, W]; add an axis in front")
-        if shape[0] == shape[1] <= shape[2] // 2:
-            raise DataError(f"shape {shape} could be [H, W, n] or [n, H, W]; give it as [n, 1, H, W]")
-        return array[:, None]
-    first, last = shape[1] in CHANNELS, shape[3] in CHANNELS
-    if first == last:
-        why = "either end could be the channels" if first else "neither axis 1 nor axis 3 has 1, 3 or 4 channels"
-        raise DataError(f"the layout of shape {shape} is not clear: {why}")
-    return array if first else array.transpose(0, 3, 1, 2)
+def number_type(dtype: np.dtype) -> str:
+    """The family of a dtype. Pixels of one family share one range."""
+    if dtype.kind not in "buif":
+        raise DataError(f"pixels must be numbers, not {dtype}")
+    if dtype.kind == "u" and dtype.itemsize <= 2:
+        return "uint8" if dtype.itemsize == 1 else "uint16"
+    return {"b": "bool", "f": "float"}.get(dtype.kind, "integer")
 
 
-def value_range(array: np.ndarray) -> tuple[float, float]:
-    """The values that mean black and white."""
-    if array.dtype.kind not in "buif":
-        raise DataError(f"pixels must be numbers, not {array.dtype}")
-    least, most = float(array.min()), float(array.max())
-    if not np.isfinite([least, most]).all():
-        first = next(index for index, image in enumerate(array) if not np.isfinite(image).all())
+def extremes_of(values: np.ndarray, clips: bool) -> Span | None:
+    """The least and the greatest value, or None if one is NaN, or infinite where no given range `clips` it."""
+    least, most = float(values.min()), float(values.max())
+    return (least, most) if (isfinite(least) and isfinite(most)) or (clips and least <= most) else None
+
+
+def range_of_array(array: np.ndarray, given: Span | None) -> Span:
+    """The range of a whole set [n, ...]."""
+    family = number_type(array.dtype)
+    extremes = extremes_of(array, given is not None)
+    if extremes is None:
+        first = next(index for index, image in enumerate(array) if extremes_of(image, given is not None) is None)
         raise DataError(f"image {first} holds NaN or infinity")
-    if array.dtype.kind in "ui":
-        if (array.dtype.kind, array.itemsize) == ("u", 2) and most >= 2**15:  # with less, it may have 10, 12 or 14 bits
-            return 0, 2**16 - 1
-        if least < 0 or most > 255:
-            raise DataError(f"integer pixels must lie in [0, 255], and these span [{least:g}, {most:g}]")
-        if most == 1:
-            raise DataError("the integer pixels are all 0 or 1, which is black; multiply by 255 if 1 means white")
-        return 0, 255
-    for black, white in ((0, 1), (-1, 1), (0, 255)):
-        if least >= black - _OVERSHOOT and most <= white + _OVERSHOOT:
-            if white == 255 and most < 2:
-                break  # far likelier an overshoot of [0, 1] than images this dark
-            return black, white
-    raise DataError(f"float pixels must fill [-1, 1], [0, 1] or [0, 255], and these span [{least:g}, {most:g}]")
+    return ranges_of({family: extremes}, given)[family]
 
 
-def as_bytes(array: np.ndarray, black: float, white: float) -> np.ndarray:
-    """uint8, rounded to nearest."""
-    if array.dtype.kind in "ui" and (black, white) == (0, 255) and array.min() >= 0 and array.max() <= 255:
-        return np.ascontiguousarray(array, np.uint8)
-    scaled = (np.array(array, np.float32, order="C") - black) * np.float32(255 / (white - black))
+def ranges_of(extremes: dict[str, Span], given: Span | None) -> dict[str, Span]:
+    """The range of each number type in a set, from the extremes of all its images of that type."""
+    if given is not None:
+        # Beside deeper images, 8-bit ones are not what the user is describing.
+        return {family: BYTES if family == "uint8" and len(extremes) > 1 else given for family in extremes}
+    ranges = {family: _usual_range(family, *span) for family, span in extremes.items()}
+    for family, (black, white) in ranges.items():
+        least, most = extremes[family]
+        if black < most < black + DIM * (white - black):
+            warnings.warn(
+                f"the {family} pixels span only [{least:g}, {most:g}], which is nearly black in [{black}, {white}]; "
+                "if another value means white, give value_range (--value-range)",
+                stacklevel=2,
+            )
+    return ranges
+
+
+def _usual_range(family: str, least: float, most: float) -> Span:
+    if family == "bool":
+        return 0, 1
+    if family == "float":
+        from_zero, up_to_one = least >= -max(_ROUNDING, _OVERSHOOT * most), most <= 1 + _OVERSHOOT
+        if from_zero and up_to_one:
+            return 0, 1
+        if from_zero and 255 * DIM <= most <= 255 * (1 + _OVERSHOOT):
+            return BYTES
+        if up_to_one and -1 - _OVERSHOOT <= least <= -most / 2:  # less far below zero, it may be an overshoot
+            return -1, 1
+        why = "they fill none of [-1, 1], [0, 1] and [0, 255]"
+    elif least >= 0 and most == 1:
+        why = "they are all 0 or 1, as in a mask"
+    elif least >= 0 and most <= 255:
+        return BYTES
+    elif family != "uint16":
+        why = "they do not lie in [0, 255]"
+    elif most >= 2**15:
+        return WORDS
+    else:
+        why = "they may use 10, 12 or 14 of their 16 bits"
+    raise DataError(
+        f"the {family} pixels span [{least:g}, {most:g}], and their range is not clear: {why}. "
+        "Say which values mean black and white with value_range (--value-range BLACK WHITE)"
+    )
+
+
+def as_bytes(values: np.ndarray, span: Span) -> np.ndarray:
+    """uint8, rounded to nearest, and clipped to the range."""
+    if values.dtype == np.uint8 and span == BYTES:
+        return values
+    black, white = span
+    scaled = (np.array(values, np.float32, order="C") - black) * np.float32(255 / (white - black))
     return scaled.round().clip(0, 255).astype(np.uint8)

@@ -139,7 +139,7 @@ class Evaluator:
     def score_images(self, images: Source) -> dict[str, float]:
         """Score `count` of the images, chosen at random, at their own size and in the real images' channels."""
         reading = Reading(images, progress=self._progress)
-        _, _, height, width = reading.images(None, largest_default=256).shape
+        _, _, height, width = reading.images(None, own_size=True).shape
         channels = self.reading.images((height, width)).shape[1]
         pixels = reading.images((height, width), channels)
         if len(pixels) < 2:

@@ -69,10 +69,10 @@ def test_mixed_forms_give_the_same_images_as_clean_copies(tmp_path):
 def test_what_is_transparent_is_white_unless_alpha_is_kept(tmp_path):
     alpha = np.resize(np.array([0, 255], np.uint8), (16, 16))
     save(tmp_path / "a.png", np.dstack([COLOUR, alpha]))
-    save(tmp_path / "b.png", np.where(alpha, 300, 7).astype(np.uint16), transparency=7)
+    save(tmp_path / "b.png", np.where(alpha, 257 * 200, 7).astype(np.uint16), transparency=7)
     save(tmp_path / "c.png", Image.fromarray(alpha // 255).convert("P"), transparency=0)
     assert np.array_equal(
-        loaded(tmp_path), [np.where(alpha[..., None], x, 255) for x in (COLOUR, COLOUR * 0 + 1, COLOUR * 0 + 1)]
+        loaded(tmp_path), [np.where(alpha[..., None], x, 255) for x in (COLOUR, COLOUR * 0 + 200, COLOUR * 0 + 1)]
     )
     assert np.array_equal(loaded(tmp_path, channels=4)[0], np.dstack([COLOUR, alpha]))
 
@@ -161,7 +161,7 @@ def test_a_bad_file_stops_the_load_by_name_unless_it_is_skipped(tmp_path, name, 
 def test_a_bad_zip_is_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "big.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.png", bytes(5000))
-    monkeypatch.setattr(listings, "LARGEST_ZIPPED_IMAGE", 4999)
+    monkeypatch.setattr(listings, "LARGEST_PACKED_IMAGE", 4999)
     with pytest.raises(DataError, match=r"a\.png: it unpacks to 5,000 bytes"):
         load_images(tmp_path / "big.zip")
     with pytest.raises(DataError, match="no images that can be read"):

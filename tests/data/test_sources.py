@@ -222,7 +222,7 @@ def test_data_that_would_not_fit_in_memory_are_refused_from_their_headers(tmp_pa
 
 def test_a_large_npy_file_stays_on_the_disk_and_trains_the_same(tmp_path, monkeypatch):
     np.save(tmp_path / "large.npy", COLOUR.permute(0, 2, 3, 1).contiguous())
-    monkeypatch.setattr(images_module, "_LEAST_MAPPED_BYTES", 1000)
+    monkeypatch.setattr(images_module, "LARGE_ARRAY", 1000)
     mapped = load_images(tmp_path / "large.npy")
     assert mapped.stride(1) == 1  # the file's own layout, so not a copy
     small_trainer(tmp_path / "run", data=tmp_path / "large.npy").fit(2)

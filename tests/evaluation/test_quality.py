@@ -179,7 +179,6 @@ def test_labels_come_from_every_labelled_source(tmp_path):
         tmp_path / "splits",
         images,
         TensorDataset(images),
-        TensorDataset(images, torch.eye(4)),
         tmp_path / "tree" / "val",
     ):
         assert load_labels(source) is None

@@ -1,0 +1,135 @@
+"""What every kind of source comes to: images and labels, each read only when it is asked for."""
+
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from itertools import islice
+from typing import Any, BinaryIO, NamedTuple, NoReturn
+
+import numpy as np
+from PIL import Image
+
+from ..errors import DataError
+from .array_layout import channels_first
+
+Opener = Callable[[], BinaryIO]
+Files = dict[str, Opener]  # by their paths within a folder or an archive, with "/" between the parts
+Item = Opener | Image.Image | np.ndarray  # one image
+Items = Iterable[tuple[str, Item | Exception]]  # named; one that fails comes as its error, so that it can be skipped
+
+_TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id|idation)?|dev|eval)(set|data)?(?![a-z])", re.IGNORECASE)
+
+
+class RawLabels(NamedTuple):
+    """Labels as a source stores them."""
+
+    values: Any  # a sequence or an array, with an entry for each image
+    names: Sequence[Any] | None = None  # of the classes, where the values are positions
+
+
+@dataclass(frozen=True)
+class Contents:
+    """An opened source."""
+
+    images: Callable[[], np.ndarray | Items]  # one array, or items that can be gone through twice
+    labels: Callable[[], RawLabels | None] = lambda: None
+    count: int | None = None  # of images, where that is known before they are read
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Items that are made afresh for each pass, so that they are never all in memory."""
+
+    start: Callable[[], Iterator[tuple[str, Item | Exception]]]
+
+    def __iter__(self) -> Iterator[tuple[str, Item | Exception]]:
+        return self.start()
+
+
+def no_images(why: str) -> Contents:
+    """A sound file of other data. In a folder it is passed over, and alone it is refused."""
+
+    def refuse() -> NoReturn:
+        raise DataError(why)
+
+    return Contents(refuse, count=0)
+
+
+def joined(parts: dict[str, Contents]) -> Contents:
+    """The shards of one set, by name, in order."""
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+
+    def items() -> Iterator[tuple[str, Item | Exception]]:
+        for name, part in parts.items():
+            with parsing(name):
+                images = part.images()
+                if isinstance(images, np.ndarray):
+                    yield from ((f"{name}, image {index}", each) for index, each in enumerate(channels_first(images)))
+                else:
+                    yield from images
+
+    def labels() -> RawLabels | None:
+        found = {name: labels for name, part in parts.items() if (labels := part.labels()) is not None}
+        if not found:
+            return None
+        for name, part in parts.items():
+            if name not in found or len(found[name].values) != part.count:
+                raise DataError(f"{name} lacks a label for each image, which other files have")
+        values = [value for labels in found.values() for value in labels.values]
+        return RawLabels(values, next(iter(found.values())).names)
+
+    return Contents(lambda: Stream(items), labels, sum(part.count or 0 for part in parts.values()))
+
+
+def training_split(names: Collection[str]) -> list[str]:
+    """The names that say "train", or all if none does."""
+    training = [name for name in names if _TRAINING.search(name)]
+    if training:
+        warn_passed_over([name for name in names if not _TRAINING.search(name) and not is_held_out(name)])
+    return training or list(names)
+
+
+def is_held_out(name: str) -> bool:
+    """Whether the name is that of a test or validation split."""
+    return bool(_HELD_OUT.search(name))
+
+
+def warn_passed_over(names: Collection[str]) -> None:
+    """Name files that hold images, or may, and are not part of the set."""
+    if names:
+        warnings.warn(f"the images do not include what is in {listed(names)}", stacklevel=2)
+
+
+def listed(names: Collection[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return readable(", ".join(islice(names, most))) + more
+
+
+def readable(name: str) -> str:
+    """Text that can be printed and saved. Bytes of a file's name that are not UTF-8 are spelled out, as in \\xe9."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+@contextmanager
+def parsing(name: str) -> Iterator[None]:
+    """Turn a parser's own errors for a damaged file into a DataError. It also decorates functions."""
+    try:
+        yield
+    except (DataError, Warning):
+        raise
+    except Exception as error:
+        raise DataError(f"{name} cannot be read: {error}") from error
+
+
+def optional_module(module: str, extra: str) -> Any:
+    """Import a library that only one format needs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise DataError(f"reading it needs {module.partition('.')[0]}; install fastgman's extra '{extra}'") from error

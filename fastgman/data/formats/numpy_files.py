@@ -1,0 +1,99 @@
+"""NumPy's files: one .npy, a folder of them, or an .npz."""
+
+from collections.abc import Iterator
+from functools import partial
+from io import BytesIO
+from math import prod
+from typing import IO
+from zipfile import ZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ...errors import DataError
+from ..contents import Contents, Files, Opener, Stream, is_held_out, parsing, warn_passed_over
+from ..limits import check_fits_memory
+from .named_arrays import (
+    Stored,
+    contents_of_arrays,
+    contents_of_stack,
+    image_count,
+    is_label_name,
+    is_one_image,
+    named_as_images,
+)
+
+_LEAST_SIDE, _MOST_ELONGATED = 8, 8
+_FLAT_DIGIT = 28 * 28
+_LEAST_MAPPED_BYTES = 2**14
+
+
+def read_npy(name: str, opener: Opener) -> Contents:
+    array = _stored(name, opener)
+    return Contents(array.read, count=image_count(array.shape))
+
+
+def read_npz(name: str, opener: Opener) -> Contents:
+    def read(member: str) -> np.ndarray:
+        with opener() as file, ZipFile(file) as archive:
+            check_fits_memory(archive.getinfo(member).file_size, member)
+            return npy.read_array(archive.open(member), allow_pickle=False)
+
+    with opener() as file, ZipFile(file) as archive:
+        shapes = {member: _header(archive.open(member))[0] for member in archive.namelist() if member.endswith(".npy")}
+    return contents_of_arrays({member[:-4]: Stored(shape, partial(read, member)) for member, shape in shapes.items()})
+
+
+def in_folder(files: Files) -> dict[str, Contents]:
+    """Those of the .npy files that hold images: one each, or several."""
+    arrays = {name[:-4]: _stored(name, opener) for name, opener in files.items()}
+    keys = [key for key, array in arrays.items() if not is_label_name(key) and _holds_images(array.shape)]
+    if named := [key for key in named_as_images(keys) if image_count(arrays[key].shape)]:
+        others = [key for key in keys if key not in named and not is_held_out(key)]
+        warn_passed_over([f"{key}.npy" for key in others if image_count(arrays[key].shape)])
+        keys = named
+    if len(keys) == 1 and len(arrays[keys[0]].shape) == 2:  # far likelier a table than a set of one image
+        return {}
+    parts = {}
+    for key in keys:
+        name, shape = f"{key}.npy", arrays[key].shape
+        is_single = len(shape) == 2 or is_one_image(shape)
+        parts[name] = _one_image(name, arrays[key]) if is_single else contents_of_stack(arrays, key)
+    return parts
+
+
+def _holds_images(shape: tuple[int, ...]) -> bool:
+    return min(shape) >= _LEAST_SIDE if len(shape) == 2 else image_count(shape) > 0
+
+
+def _one_image(name: str, array: Stored) -> Contents:
+    def item() -> Iterator[tuple[str, np.ndarray | Exception]]:
+        rows, columns = array.shape[:2]
+        if len(array.shape) == 2 and (rows != columns == _FLAT_DIGIT or rows > _MOST_ELONGATED * columns):
+            raise DataError(f"{name} of shape {array.shape} looks like a table; reshape flat images, or add an axis")
+        try:
+            yield name, array.read()
+        except DataError as error:
+            yield name, error
+
+    return Contents(lambda: Stream(item), count=1)
+
+
+def _stored(name: str, opener: Opener) -> Stored:
+    with parsing(name), opener() as file:
+        shape, is_fortran, dtype = _header(file)
+        offset = file.tell()
+
+    @parsing(name)
+    def read() -> np.ndarray:
+        with opener() as file:
+            # Mapping a file costs more than reading one image, and a file in an archive is in memory already.
+            if isinstance(file, BytesIO) or dtype.hasobject or prod(shape) * dtype.itemsize < _LEAST_MAPPED_BYTES:
+                return npy.read_array(file, allow_pickle=False)
+            return np.memmap(file, dtype, "r", offset, shape, "F" if is_fortran else "C")
+
+    return Stored(shape, read)
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    return npy.read_array_header_1_0(file) if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0(file)
