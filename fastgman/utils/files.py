@@ -140,4 +140,4 @@ def _digest(path: Path) -> bytes:
 
 
 def _digest_of_file(file: BinaryIO) -> bytes:
-    return file_digest(file, "sha256").hexdigest().encode()  # type: ignore[arg-type]
+    return file_digest(file, "sha256").hexdigest().encode()  # type: ignore[call-overload]
