@@ -16,6 +16,7 @@ GAP, _GAP_SHADE = 2, 128
 _GRID_WIDTH, _LARGEST_CELL = 1024, 256  # pixels, up to which small images are enlarged
 _FONT_SIZE, _MARGIN, _LONGEST_NAME = 15, 8, 28
 _FRAME_MILLISECONDS = 80
+_PALETTE_PIXELS = 2**15  # from which an animation's colours are chosen
 
 
 def square_columns(count: int, shape: Sequence[int]) -> int:
@@ -81,18 +82,23 @@ def png_bytes(picture: Image.Image) -> bytes:
 
 def gif_bytes(frames: Sequence[Image.Image]) -> bytes:
     """An endless animation that plays the frames forth and back, so that it never jumps."""
-    paletted = [_paletted(frame) for frame in frames]
+    paletted = _paletted(frames)
     first, *others = *paletted, *paletted[-2:0:-1]
     file = BytesIO()
     first.save(file, "GIF", save_all=True, append_images=others, duration=_FRAME_MILLISECONDS, loop=0, optimize=False)
     return file.getvalue()
 
 
-def _paletted(frame: Image.Image) -> Image.Image:
-    """A GIF has 256 colours in a frame, and no partial transparency."""
-    if frame.mode == "RGBA":
-        frame = Image.alpha_composite(Image.new("RGBA", frame.size, "white"), frame).convert("RGB")
-    return frame if frame.mode == "L" else frame.quantize()
+def _paletted(frames: Sequence[Image.Image]) -> Sequence[Image.Image]:
+    """A GIF has 256 colours, and no partial transparency. All frames share the colours, so that they do not flicker."""
+    if frames[0].mode == "L":
+        return frames
+    white = Image.new("RGBA", frames[0].size, "white")
+    opaque = [Image.alpha_composite(white, frame.convert("RGBA")).convert("RGB") for frame in frames]
+    side = ceil(sqrt(_PALETTE_PIXELS / len(frames)))
+    some_pixels = np.vstack([np.asarray(frame.resize((side, side), Image.Resampling.NEAREST)) for frame in opaque])
+    palette = Image.fromarray(some_pixels).quantize(kmeans=_PALETTE_PIXELS)  # this threshold gives one refining pass
+    return [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in opaque]
 
 
 def _font() -> ImageFont.FreeTypeFont:

@@ -50,7 +50,7 @@ class Renderer(ABC):
         span = max(1, _SPAN_VALUES[self._device.type] // (batch * prod(shape))) * batch
         for start in range(0, request.total, span):
             inputs = request.take(span)
-            with deterministic_mode(self._device), torch.no_grad():
+            with deterministic_mode(self._device, user_code=self._spec.generator is not None), torch.no_grad():
                 batches = self._batches(inputs, batch)
                 samples = torch.empty(len(batches), batch, *shape, dtype=self.dtype, device=self._device)
                 for index, each in enumerate(batches):

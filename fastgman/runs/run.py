@@ -17,7 +17,7 @@ from ..errors import RunError
 from ..models.networks import Networks, copy_of
 from ..models.spec import Absent, RunSpec
 from ..models.state import STEP, State, copy_into, tensors_of
-from ..utils.devices import deterministic_mode
+from ..utils.devices import CPU, deterministic_mode
 from .export import export_generator, export_output
 from .inputs import Request
 from .rendering import BuiltInRenderer, OwnRenderer, Renderer
@@ -149,7 +149,7 @@ class Run:
         """A new copy, as trained."""
         if isinstance(getattr(self.spec, name), Absent):
             raise RunError(f"this run was trained with its own {name}; hand that in again: load(path, {name}=...)")
-        with deterministic_mode(self.device):
+        with deterministic_mode(CPU):
             network = _plain(self._networks.get_submodule(name))
             copy_into(tensors_of(network), self.state, f"{name}.")
         return network
@@ -160,7 +160,7 @@ class Run:
 
     @cached_property
     def _renderer(self) -> Renderer:
-        with deterministic_mode(self.device), torch.no_grad():
+        with deterministic_mode(self.device, user_code=self.spec.generator is not None), torch.no_grad():
             if self.spec.generator is None:
                 return BuiltInRenderer(self.spec, self.state, self.device, self._backend)
             return OwnRenderer(self.spec, self._network("generator"), self.state, self.device)

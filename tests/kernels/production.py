@@ -11,11 +11,13 @@ from fastgman.config.settings import AUGMENTATIONS
 from fastgman.data.feeds import Resident
 from fastgman.engine.dispatch.availability import load_kernel
 from fastgman.engine.dispatch.plan import OPS
+from fastgman.engine.sampler import Sampler
 from fastgman.engine.step import Engine
 from fastgman.method.aggregates import MEANS
 from fastgman.method.objectives import OBJECTIVES
 from fastgman.method.stats import Stats
-from fastgman.models.state import initial_state
+from fastgman.models.networks import Networks
+from fastgman.models.state import initial_state, tensors_of
 from fastgman.ops import Ops
 from fastgman.ops.losses import GeneratorSide
 from tests.support.backends import feed_of
@@ -51,7 +53,13 @@ def launch_all():
         KERNELS.loss(spec.new_game(number), logits, logits, torch.zeros(count, 2, 100), side)
 
     launch_options()
+    launch_sampler()
     _launch_public_ops(6)
+
+
+def launch_sampler():
+    spec = WORKLOADS["cifar"]
+    Sampler(spec, tensors_of(Networks(spec).generator), KERNELS)(torch.zeros(2, 512, spec.config.latent_dim))
 
 
 def launch_options():

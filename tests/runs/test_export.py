@@ -12,6 +12,7 @@ from torch import nn
 import fastgman
 from fastgman import Config, RunError, Trainer
 from fastgman.cli import main
+from fastgman.method.aggregates import AGGREGATES
 from fastgman.runs.checkpoint import Checkpoint, write_checkpoint
 from tests.runs.test_sampling import PETS, assert_same_pixels, latents_of, random_run
 from tests.support.common import SMALL, noise_images
@@ -105,3 +106,25 @@ def test_a_conditional_export_takes_labels():
     parts = zip(z.split(6), labels.split(6), strict=True)
     images = torch.cat([onnx_images("g.onnx", latents=latents, labels=each) for latents, each in parts])
     assert_same_pixels(run.sample(latents=z, label=labels), images)
+
+
+class Embedding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.classes = nn.Embedding(3, 8)
+        self.body = nn.Sequential(nn.Linear(8, 256), nn.BatchNorm1d(256), nn.Tanh(), nn.Unflatten(1, (1, 16, 16)))
+
+    def forward(self, z, labels):
+        return self.body(z * self.classes(labels))
+
+
+def test_an_own_conditional_generator_samples_and_exports_without_its_registered_aggregate():
+    fastgman.register_aggregate("lost", lambda losses, lam: losses.median())
+    config, numbers = Config(**SMALL, conditional=True, aggregate="lost"), [5, 7, 9] * 4
+    Trainer(noise_images(12), config, "run", labels=numbers, generator=Embedding(), progress=False).fit(2)
+    del AGGREGATES["lost"]
+
+    run, z = fastgman.load("run", generator=Embedding()), latents_of(3, 0)
+    run.export("g.pt2")
+    images = torch.export.load("g.pt2").module()(z, torch.tensor([2, 0, 1]))
+    assert_same_pixels(run.sample(latents=z, label=[9, 5, 7]), images)

@@ -185,3 +185,11 @@ def test_the_run_folders_picture_has_real_images_of_the_same_class_beside_the_sa
     real = torch.from_numpy(cell(picture[:, 10 * 98 + 14 :], rows - 1, 4, 6).copy())
     (index,) = (images == real).flatten(1).all(1).nonzero()
     assert not classes or labels.indices[index] == last
+
+
+@pytest.mark.parametrize(("classes", "flag", "position"), [(PETS, "dog", 1), (PETS, "2", 2), (("1", "2", "3"), "2", 1)])
+def test_the_label_flag_takes_a_name_or_a_number(classes, flag, position):
+    run = random_run(classes=classes)
+    write_checkpoint(Checkpoint(run.spec, "", run.state), Path("run.safetensors"))
+    assert main(["sample", "run.safetensors", "--label", flag, "--out", "a.npy"]) == 0
+    assert np.array_equal(np.load("a.npy"), run.sample(64, 0, label=classes[position]))
