@@ -39,7 +39,7 @@ def copy_of(module: AnyModule, device: torch.device | None = None, dtype: torch.
     # Module.to would give each layer a buffer of its own.
     for buffer in module.buffers():
         if nn.parameter.is_lazy(buffer):  # which deepcopy also refuses
-            copies[id(buffer)] = nn.UninitializedBuffer(device=device, dtype=dtype)
+            copies[id(buffer)] = nn.UninitializedBuffer()
         else:
             moved = buffer.detach().to(device, dtype if buffer.is_floating_point() else None)
             copies[id(buffer)] = moved.clone(memory_format=torch.contiguous_format)

@@ -20,12 +20,13 @@ class Anchors:
             for name, tensor in (*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False))
         ]
 
-    def settle(self) -> None:
-        """Move each replaced tensor's values back to its storage. Call it after the backward passes."""
+    def settle(self, keep_values: bool = True) -> None:
+        """Put each replaced tensor back in its storage. Call it after the backward passes."""
         for layer, name, tensor, storage in self._anchors:
             current = getattr(layer, name)
             if current.data_ptr() != storage.data_ptr():
-                storage.copy_(current.detach())
+                if keep_values:
+                    storage.copy_(current.detach())
                 tensor.data = storage
             if current is not tensor:
                 setattr(layer, name, tensor)
@@ -40,6 +41,6 @@ def restoring(module: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        anchors.settle()
+        anchors.settle(keep_values=False)
         for storage, values in saved:
             storage.copy_(values)

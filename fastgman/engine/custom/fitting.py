@@ -108,11 +108,19 @@ def _with_axes(axes: int, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, .
 
 def _create_late_tensors(probe: Probe, seed: int) -> None:
     """Lazy layers, and buffers that start empty, get their tensors in a first call. A checkpoint needs them before."""
-    trial = probe.copy()
-    output_of(probe, trial)
-    if _shapes(trial) != _shapes(probe.module):
-        with torch.no_grad():
-            output_of(probe._replace(device=CPU), probe.module, key_of(seed, probe.name))
+    if not _reshaped_by_a_call(probe):
+        return
+    with torch.no_grad():
+        output_of(probe._replace(device=CPU), probe.module, key_of(seed, probe.name))
+    if name := _reshaped_by_a_call(probe):
+        raise SettingError(f"{probe.name} changes the shape of {name} in each call; give it a fixed shape")
+
+
+def _reshaped_by_a_call(probe: Probe) -> str | None:
+    called = probe.copy()
+    output_of(probe, called)
+    before, after = _shapes(probe.module), _shapes(called)
+    return next((name for name in before | after if before.get(name) != after.get(name)), None)
 
 
 def _shapes(module: nn.Module) -> dict[str, torch.Size]:

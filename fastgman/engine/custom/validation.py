@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import CheckpointError
 
 from ...config.settings import Config
 from ...errors import SettingError
@@ -50,7 +51,13 @@ def check_own_networks(spec: RunSpec, asked: Config, data: Tensor, device: torch
         _rehearse(discriminators, partial(_discriminator_loss, spec.penalty), dtype)
     except SettingError as error:
         _rehearse(discriminators, partial(_discriminator_loss, None), dtype)
-        raise SettingError(f"{error}. A penalty needs its second derivative; give penalty=None") from error.__cause__
+        problem = f"{error}. Use ops that have a second derivative, which a penalty needs"
+        if isinstance(error.__cause__, CheckpointError):
+            problem = (
+                "a penalty runs attention on torch's plain kernels, which activation checkpointing forgets. Turn that "
+                "off, or call the attention under torch.nn.attention.sdpa_kernel(SDPBackend.MATH)"
+            )
+        raise SettingError(f"{problem}; or give penalty=None") from error.__cause__
     if discriminators and asked.penalty == "auto":
         warnings.warn(
             "penalty='auto' means none for your own discriminators. Give penalty='r1', which often steadies training, "

@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fastgman import Config, SettingError, Trainer
 from tests.engine.custom.zoo import (
@@ -70,6 +71,25 @@ def decays_in_place(module, x):
     return x * module.scale.mul_(0.9)
 
 
+def remembers_all(module, x):
+    module.history = torch.cat([module.history, x.detach().mean()[None]])
+    return x
+
+
+def keeps_its_noise(module, x):
+    module.noise = torch.randn_like(x)
+    return x + module.noise
+
+
+def attends(x):
+    return nn.functional.scaled_dot_product_attention(*[x.contiguous()] * 3)
+
+
+def attends_plainly(x):
+    with sdpa_kernel(SDPBackend.MATH):
+        return attends(x)
+
+
 def annealed(module, x):
     module.calls += 1
     return x + torch.randn_like(x) / module.calls
@@ -96,6 +116,7 @@ def of_one_batch_size(x):
     [
         (lambda: Checkpointed(conv(), reentrant=True), "use_reentrant=False"),
         (lambda: Keeping(running_mean, mean=torch.zeros(())), r"carries 2\.mean from call to call.*register_buffer"),
+        (lambda: Keeping(remembers_all, history=nn.Buffer(torch.zeros(0))), "shape of 2.history in each call"),
         (through_a_closure, "weights that are not its own"),
         (lambda: Apply(float32_only), "precision='fp32'"),
         (lambda: Keeping(lambda _, x: x, lock=threading.Lock()), "cannot be copied"),
@@ -118,6 +139,17 @@ def test_a_penalty_is_refused_where_it_would_be_lost():
     with pytest.raises(SettingError, match=r"no second derivative.*penalty=None"):
         trainer_of(discriminator=discriminator, penalty="r1")
     assert trainer_of(discriminator=discriminator).fit(1).steps == 1
+
+
+def test_checkpointed_attention_under_a_penalty_is_refused_with_a_remedy_that_works():
+    with pytest.raises(SettingError, match=r"sdpa_kernel\(SDPBackend.MATH\)"):
+        trainer_of(discriminator=discriminator_with(Checkpointed(Apply(attends))), penalty="r1")
+    assert trainer_of(discriminator=discriminator_with(Checkpointed(Apply(attends_plainly))), penalty="r1").fit(1).steps
+
+
+def test_a_buffer_may_follow_the_batch_size():
+    trainer = trainer_of(generator_with(Keeping(keeps_its_noise, noise=nn.Buffer(torch.zeros(0))))).fit(1)
+    assert torch.equal(trainer.sample(3, seed=0), trainer.sample(3, seed=0))
 
 
 def test_a_buffer_that_changes_between_the_passes_is_refused():

@@ -84,7 +84,7 @@ def test_the_whole_journey(name, tmp_path):
     assert math.isfinite(
         fastgman.evaluate(run, images, metric="classifier", labels=LABELS, count=40)["classifier_distance"]
     )
-    assert math.isfinite(fastgman.gmam(run, saved, images, count=10).score)
+    assert math.isfinite(fastgman.gmam(run, saved, images, count=10, labels=LABELS).score)
 
     generator = networks(name)["generator"]
     assert type(run.generator()) is type(generator)
@@ -104,7 +104,7 @@ def assert_same_generator(open_export, run):
         assert_near(*outputs, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["DCGAN", "spectral norm as a hook"])
+@pytest.mark.parametrize("name", ["DCGAN", "hand-written norms"])
 def test_an_onnx_export_takes_flat_latents_in_any_number(name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     run = trainer_of(name).fit(2).snapshot()
