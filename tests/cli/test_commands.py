@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from PIL import Image
 
 import fastgman
 from fastgman.cli import main
+from fastgman.cli.parser import build_parser
+from fastgman.cli.settings import config_of, find_data
 from tests.support.common import ROOT, noise_images
 
 TINY = ["--width", "16", "--batch-size", "2", "--steps", "2"]
@@ -41,8 +44,12 @@ def test_flags_make_the_same_config_as_python():
     ("arguments", "message"),
     [
         ("train --width 20", "width must be a multiple of 16"),
-        ("train --lam big", "lam must be a number ≥ 0, or 'learned'; got 'big'"),
+        ("train --lam big", "lam must be a finite number, or 'learned'; got 'big'"),
         ("train --lr -1", "lr must be a number > 0"),
+        ("train --mirror maybe", "mirror must be"),
+        ("train --schedule lr", "NAME=STEP:VALUE"),
+        ("resume nowhere", "no run at nowhere"),
+        ("train --init-from nowhere", "no run at nowhere"),
         ("train --preset gman", "unknown preset 'gman'"),
         ("train --steps -1", "steps must be"),
         ("train --device tpu", "device must be"),
@@ -66,6 +73,50 @@ def test_skipping_bad_files_is_an_option_and_says_what_it_skipped(capsys):
     assert main(["train", "photos", *TINY, "--skip-bad", "--channels", "1"]) == 0
     assert "fastgman: skipped 1 bad images: bad.jpg" in capsys.readouterr().err
     assert fastgman.load("runs/photos").sample(1).shape == (1, 1, 16, 16)
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [
+        ("--lam -1e-1", {"lam": -0.1}),
+        ("--mirror", {"mirror": True}),
+        ("--mirror false", {}),
+        ("--image-size 64 128", {"image_size": (64, 128)}),
+        ("--image-size 48", {"image_size": 48}),
+        ("--augment cutout translation", {"augment": ("translation", "cutout")}),
+        ("--preset gman-1", {"lam": 1}),
+        ("--schedule lr=0:3e-3,1e4:0 lam=5:-1", {"schedule": {"lr": [(0, 3e-3), (10_000, 0)], "lam": [(5, -1)]}}),
+    ],
+)
+@pytest.mark.parametrize("data", [[], ["cats"], ["mnist"]])
+def test_data_may_follow_any_flag(flags, settings, data):
+    Path("cats").mkdir()
+    args = build_parser().parse_args(["train", *flags.split(), *data])
+    find_data(args)
+    assert (config_of(args), args.data) == (fastgman.Config(**settings), data[0] if data else None)
+
+
+def test_help_shows_one_value_for_a_scalar_in_any_encoding(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "--help"])
+    sys.stdout.flush()
+    text = " ".join(sys.stdout.buffer.getvalue().decode("cp1252").split())
+    assert "--lam VALUE lambda of the soft mean" in text
+    assert sys.stdout.errors == "strict"
+
+
+@pytest.mark.parametrize(
+    ("count", "channels", "flags", "suggests"),
+    [(2000, 3, [], True), (300, 1, [], True), (2000, 1, [], False), (300, 3, ["--width", "16"], False)],
+)
+def test_photos_is_suggested_for_colour_or_few_images_if_nothing_was_chosen(
+    capsys, monkeypatch, count, channels, flags, suggests
+):
+    monkeypatch.setattr(fastgman.Trainer, "fit", lambda *_, **__: None)
+    np.save("set.npy", noise_images(count, channels))
+    assert main(["train", "set.npy", *flags]) == 0
+    assert ("--preset photos" in capsys.readouterr().err) == suggests
 
 
 def python(program):

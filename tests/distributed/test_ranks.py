@@ -41,8 +41,8 @@ def train(tmp_path):
 @pytest.mark.parametrize(
     "scenarios",
     [
-        "equals_the_reference draws_apart starts_own_modules_alike",
-        "saves_and_resumes refuses_together stops_at_one_step shares_a_sweep",
+        "equals_the_reference draws_apart starts_own_modules_alike resumes_a_conditional_run",
+        "saves_and_resumes refuses_together stops_at_one_step obeys_a_callback_on_one_rank shares_a_sweep",
     ],
 )
 def test_two_ranks(scenarios, tmp_path):
@@ -51,7 +51,7 @@ def test_two_ranks(scenarios, tmp_path):
 
 def test_a_run_moves_between_one_rank_and_two(train, tmp_path):
     assert main([*train, "--steps", "2"]) == 0
-    result = torchrun("fastgman", *train, "--steps", "5")
+    result = torchrun("fastgman", "resume", tmp_path / "run", "--steps", "5")
     assert result.stdout.count("is at step 5") == result.stderr.count("resuming") == 1
     assert main([*train, "--steps", "7"]) == 0
     assert load(tmp_path / "run").steps == len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 7

@@ -1,6 +1,7 @@
 """Checkpoints and the run folder."""
 
 import errno
+import fcntl
 import json
 import os
 import resource
@@ -8,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import warnings
 from contextlib import nullcontext
 
@@ -34,27 +36,9 @@ from tests.support.common import (
     state_of,
 )
 from tests.support.replay import recorded_graphs
+from tests.support.runs import after_step, contents, metrics
 
 CHECKPOINT = "checkpoint.safetensors"
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-
-
-def after_step(trainer, number, action):
-    step = trainer._backend.step
-
-    def hooked(*inputs):
-        step(*inputs)
-        if trainer.steps + 1 == number:
-            action()
-
-    trainer._backend.step = hooked
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
@@ -95,20 +79,21 @@ def test_a_checkpoint_does_not_depend_on_the_backend(tmp_path, first, second):
     assert_same_changes(state_of(reader), state_of(writer), saved, 1e-2, floor=1e-7)
 
 
-def test_a_checkpoint_of_format_1_opens_whole_and_resumes(tmp_path):
-    stored = ROOT / "tests" / "stored"
-    shutil.copy(stored / "format-1.safetensors", tmp_path / CHECKPOINT)
-    run = fastgman.load(tmp_path)
-    assert_near(run.sample(4, seed=0).float(), torch.from_numpy(np.load(stored / "format-1-samples.npy")).float(), 1e-3)
+@pytest.mark.parametrize(("version", "label"), [(1, None), (2, 7)])
+def test_a_stored_checkpoint_opens_whole_and_resumes(tmp_path, version, label):
+    stored = ROOT / "tests" / "stored" / f"format-{version}"
+    shutil.copy(f"{stored}.safetensors", tmp_path / CHECKPOINT)
+    run, wanted = fastgman.load(tmp_path), torch.from_numpy(np.load(f"{stored}-samples.npy"))
+    assert_near(run.sample(4, seed=0, label=label).float(), wanted.float(), 1e-3)
     trainer = fastgman.Trainer(None, None, tmp_path, progress=False)
-    assert_equal_states(state_of(trainer), load_file(stored / "format-1.safetensors"))
-    assert trainer.fit(run.steps + 1).steps == fastgman.load(tmp_path).steps == 201
+    assert_equal_states(state_of(trainer), load_file(f"{stored}.safetensors"))
+    assert trainer.fit(run.steps + 1).steps == fastgman.load(tmp_path).steps == run.steps + 1
 
 
 def test_another_run_is_refused_with_what_differs(tmp_path):
     small_trainer(tmp_path).fit(2)
     before = contents(tmp_path)
-    with pytest.raises(RunError, match=r"lr is 0\.003 there and 0\.5 here"):
+    with pytest.raises(RunError, match=r"lr is 0\.003 there and 0\.5 here.*fastgman resume"):
         small_trainer(tmp_path, lr=0.5)
     with pytest.raises(RunError, match="other data"):
         small_trainer(tmp_path, data=noise_images(seed=1))
@@ -249,6 +234,7 @@ def test_the_folder_holds_versions_metrics_and_a_plot(tmp_path):
 
 def test_tensorboard_gets_the_metrics(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    threads = set(threading.enumerate())
     trainer = fastgman.Trainer(noise_images(), small_trainer().config, tmp_path, progress=False, tensorboard=True).fit(
         1
     )
@@ -256,6 +242,7 @@ def test_tensorboard_gets_the_metrics(tmp_path):
     trainer.save()
     last = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("values/2")[-1]
     assert (last.step, last.value) == (2, stats.values[2].item())
+    assert set(threading.enumerate()) <= threads
 
 
 def test_kept_checkpoints_outlast_later_ones(tmp_path):
@@ -270,6 +257,42 @@ def test_a_folder_with_other_files_under_a_runs_names_is_refused(tmp_path):
     (tmp_path / "config.json").write_text("mine")
     with pytest.raises(RunError, match=r"no checkpoint, yet holds config\.json"):
         small_trainer(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["config.json", "versions.json", "resume.json", "metrics.jsonl", "evaluations.jsonl"])
+def test_a_users_file_beside_a_copied_checkpoint_is_left_alone(tmp_path, name):
+    shutil.copy(ROOT / "tests" / "stored" / "format-1.safetensors", tmp_path / CHECKPOINT)
+    (tmp_path / name).write_text('{"step": 9000}\n')
+    with pytest.raises(RunError, match=f"{name} is not a file that fastgman wrote"):
+        fastgman.Trainer(None, None, tmp_path, progress=False).fit(201)
+    assert (tmp_path / name).read_text() == '{"step": 9000}\n'
+
+
+def test_a_file_that_comes_after_the_trainer_is_left_alone(tmp_path):
+    trainer = small_trainer(tmp_path)
+    (tmp_path / "samples.png").write_text("mine")
+    with pytest.raises(RunError, match=r"yet holds samples\.png"):
+        trainer.fit(1)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_disk_without_locks_trains_and_still_keeps_the_first_trainers_checkpoint(tmp_path, monkeypatch, code):
+    def refuse(*args):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    late = small_trainer(tmp_path).fit(1)
+    after_step(late, 2, lambda: small_trainer(tmp_path).fit(5))
+    with pytest.raises(RunError, match="another trainer has saved"):
+        late.fit(3)
+    assert fastgman.load(tmp_path).steps == 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_folder_whose_name_is_not_utf_8_opens_again(tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    small_trainer(folder).fit(1)
+    assert small_trainer(folder).fit(2).steps == fastgman.load(folder).steps == 2
 
 
 @pytest.mark.parametrize("critic_steps", [1, 2])

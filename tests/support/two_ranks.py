@@ -16,7 +16,7 @@ from fastgman import Config, DataError, RunError, SettingError, Stats, Trainer, 
 from fastgman.config.settings import AUGMENTATIONS
 from fastgman.data.batches import Draws, Pass
 from fastgman.data.feeds import Resident, Streamed
-from fastgman.distributed.ranks import Ranks
+from fastgman.distributed.ranks import Ranks, side_channel
 from fastgman.engine.step import Engine
 from fastgman.method.augmentation import Augmentation
 from fastgman.method.inputs import Inputs
@@ -36,6 +36,9 @@ from .common import (
     state_of,
 )
 
+# As a bare init_process_group() on a machine with a GPU, this has no backend for the CPU.
+BACKEND = "cuda:gloo"
+
 
 def ranks():
     return Ranks(dist.get_rank(), dist.get_world_size())
@@ -43,7 +46,7 @@ def ranks():
 
 def from_all(value):
     values = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value)
+    dist.all_gather_object(values, value, side_channel(dist.group.WORLD))
     return values
 
 
@@ -206,6 +209,26 @@ def stops_at_one_step(folder):
     assert from_all(trainer.steps) == [load(folder / "stopped").steps] * 2
 
 
+def resumes_a_conditional_run(folder):
+    schedule = {"lr": [(0, 3e-3), (10, 0)], "lam": [(0, -1), (8, 2)]}
+    config = Config(**SMALL, conditional=True, augment=("translation", "cutout"), mirror=True, schedule=schedule)
+    trainer = partial(Trainer, noise_images(), labels=torch.arange(37) % 3, device="cpu", progress=False)
+    trainer(config, folder / "classes").fit(2)
+    resumed, unbroken = trainer(None, folder / "classes").fit(4), trainer(config).fit(4)
+    assert_equal_states(*(without_running_statistics(state_of(each)) for each in (resumed, unbroken)))
+    tuned = trainer(init_from=folder / ("classes" if ranks().rank == 0 else "unseen"))
+    assert torch.equal(tuned.discriminators()[0].head.weight, resumed.discriminators()[0].head.weight)
+
+
+def obeys_a_callback_on_one_rank(folder):
+    last = ranks().rank == 1
+    stopped = trainer_in().fit(50, callback=(lambda trainer, _: trainer.steps == 6) if last else None, callback_every=3)
+    assert from_all(stopped.steps) == [6, 6]
+    with pytest.raises(ZeroDivisionError if last else RunError):
+        trainer_in(folder / "failed").fit(50, callback=lambda *_: 1 / (not last), callback_every=2)
+    assert load(folder / "failed").steps == 2
+
+
 def shares_a_sweep(folder):
     trained, original = [], Trainer.stepping
     Trainer.stepping = lambda self, *args: trained.append(self.config) or original(self, *args)
@@ -220,7 +243,7 @@ def shares_a_sweep(folder):
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
+    dist.init_process_group(BACKEND)
     for scenario in sys.argv[2:]:
         globals()[scenario](Path(sys.argv[1]))
     dist.destroy_process_group()
