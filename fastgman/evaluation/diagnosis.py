@@ -102,10 +102,10 @@ def diagnose(
     """
     run = as_run(run, device)
     try:
-        reading = data_for([run], data)
+        reading, labels = data_for([run], data, labels)
     except DataError:
         reading = None
-    draws = Draws(reading, count, seed, labels)
+    draws = Draws(reading, labels, count, seed)
     with deterministic_mode(run.device):
         fake, products = _logits_and_products(run, draws.fakes(run), draws.seed)
         real = None if reading is None else logits_of(run, draws.real(run), draws.seed)

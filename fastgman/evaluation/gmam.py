@@ -50,7 +50,7 @@ def gmam(
     `data` is by default what the runs were trained on. Conditional runs need `labels` if the data bring none.
     """
     runs = [as_run(run_a), as_run(run_b)]
-    return Arena(Draws(data_for(runs, data), count, seed, labels)).gmam(*runs)
+    return Arena(Draws(*data_for(runs, data, labels), count, seed)).gmam(*runs)
 
 
 def has_gmam(config: Config) -> bool:

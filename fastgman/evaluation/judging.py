@@ -53,7 +53,7 @@ def positions_in(classes: Sequence[str], labels: Labels, owner: str) -> Tensor:
 class Draws:
     """The same real samples, latents and labels for every run."""
 
-    def __init__(self, data: Reading | None, count: int, seed: int, labels: GivenLabels | None = None) -> None:
+    def __init__(self, data: Reading | None, labels: GivenLabels | None, count: int, seed: int) -> None:
         self.count, self.seed = integer(1).check("count", count), SEED.check("seed", seed)
         self._data, self._given_labels = data, labels
         self._real: dict[tuple[tuple[int, ...], bool], Shown] = {}

@@ -160,16 +160,17 @@ class Evaluator:
         device, (features, logits, small) = self._device, seen
         with deterministic_mode(device):
             scores = {self._kind.distance: frechet_distance(real.features, features)}
-            if self._labels is not None:
-                scores |= class_scores(real.network, logits, self._labels.indices)
-            elif self.metric == "inception":
-                scores |= inception_scores(real.features, features, logits)
             scores |= precision_and_recall(real.features.to(device), real.radii.to(device), features.to(device))
             small, training = small.to(device), real.thumbnails.to(device)
             copies = are_copies(small, training)
             if mirror:  # Such a run was also trained on each image's mirror image.
                 copies |= are_copies(mirrored(small), training)
-        return scores | {"memorisation": int(copies.sum()) / len(copies)}
+            scores["memorisation"] = int(copies.sum()) / len(copies)
+            if self._labels is not None:
+                scores |= class_scores(real.network, logits, self._labels.indices)
+            elif self.metric == "inception":
+                scores |= inception_scores(real.features, features, logits)
+        return scores
 
     def _real(self, shape: tuple[int, ...]) -> _Real:
         if shape not in self._by_shape:
@@ -230,5 +231,6 @@ def evaluate(run: RunLike | Source, data: Data = OWN_DATA, metric: str = "auto",
     """
     subject: Any = run
     runs = [as_run(subject, options.get("device"))] if is_run(subject) else []
-    evaluator = Evaluator(data_for(runs, data, options.get("progress", False)), metric, **options)
+    reading, labels = data_for(runs, data, options.pop("labels", None), options.get("progress", False))
+    evaluator = Evaluator(reading, metric, labels=labels, **options)
     return evaluator.score(runs[0]) if runs else evaluator.score_images(subject)

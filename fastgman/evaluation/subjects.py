@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..data.images import Reading
-from ..data.labels import load_labels
+from ..data.labels import GivenLabels, load_labels
 from ..data.samples import Samples, load_samples
 from ..data.sources import Source, name_of
 from ..errors import DataError, RunError
@@ -40,10 +40,12 @@ OWN_DATA = Default.OWN_DATA
 Data = Source | Reading | Default
 
 
-def data_for(runs: Sequence[Run], data: Data, progress: bool = False) -> Reading:
-    """The given data, or by default what all these runs were trained on."""
+def data_for(
+    runs: Sequence[Run], data: Data, labels: GivenLabels | None, progress: bool = False
+) -> tuple[Reading, GivenLabels | None]:
+    """The given data and labels, or by default what all these runs were trained on."""
     if not isinstance(data, Default):
-        return Reading.of(data, progress)
+        return Reading.of(data, progress), labels
     if not runs:
         raise DataError("a set of images has no training data to be scored against; give data (--data)")
     reading = data_of(runs[0], progress)
@@ -55,7 +57,7 @@ def data_for(runs: Sequence[Run], data: Data, progress: bool = False) -> Reading
             f"{name_of(reading.source)} has changed since {runs[0].folder} was trained on it; "
             "to use it as it is now, give it as data (--data)"
         )
-    return reading
+    return reading, runs[0].labels if labels is None else labels
 
 
 def real_samples(reading: Reading, run: Run) -> Tensor:

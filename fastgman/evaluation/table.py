@@ -102,8 +102,8 @@ def compare(
         variants = variants_in([runs] if isinstance(runs, str | os.PathLike) else runs, device)
     if not variants or not all(variants.values()):
         raise SettingError("runs must hold at least one run, and so must each variant")
-    reading = data_for([run for group in variants.values() for run in group], data)
-    arena, rounds = Arena(Draws(reading, count, seed, labels)), max(map(len, variants.values()))
+    reading, labels = data_for([run for group in variants.values() for run in group], data, labels)
+    arena, rounds = Arena(Draws(reading, labels, count, seed)), max(map(len, variants.values()))
     for name, group in variants.items():
         try:
             for run in group:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..config.rules import FLAG
 from ..config.settings import Config
 from ..data.images import Reading
+from ..data.labels import Labels
 from ..errors import RunError
 from ..models.networks import Networks, copy_of
 from ..models.spec import Absent, RunSpec
@@ -36,6 +37,7 @@ class Run:
         self.data_digest, self._backend = data_digest, backend
         self.folder: Path | None = None  # that of a loaded run
         self.reading: Reading | None = None  # the data of a trainer's snapshot
+        self.labels: Labels | None = None  # the labels of those data, if the run is conditional
 
     @property
     def config(self) -> Config:

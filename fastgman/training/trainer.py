@@ -263,7 +263,7 @@ class Trainer:
         """The run as it is now, as `load` would give it."""
         if self._run is None or self._run.steps != self._steps:
             self._run = Run(self._spec, self._backend.state(), self._device, self._samples.digest, self._backend_name)
-            self._run.reading = self._reading
+            self._run.reading, self._run.labels = self._reading, self._samples.labels
         return self._run
 
     def sample(

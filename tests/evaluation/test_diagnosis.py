@@ -54,7 +54,7 @@ def test_a_conditional_run_is_diagnosed_with_its_data_or_without(tmp_path):
     trainer = Trainer(noise_images(8), Config(conditional=True, width=16), tmp_path, labels=labels, progress=False).fit(
         1
     )
-    without, given = diagnose(tmp_path, count=20), diagnose(trainer, noise_images(8), labels=labels, count=20)
+    without, given = diagnose(tmp_path, count=20), diagnose(trainer, count=20)
     assert (without.shares, without.cosines.shape) == (None, (5, 5))
     assert "give the run's data" in str(without)
     assert given.shares.sum() == pytest.approx(1)
