@@ -16,7 +16,7 @@ from ..errors import DataError
 from .contents import Item, Items, listed
 from .decoding import opened
 from .rasters import Raster, as_raster, pixels_of
-from .value_ranges import DIM, Span, extremes_of, number_type, ranges_of
+from .value_ranges import BYTES, DIM, Span, extremes_of, number_type, ranges_of
 
 Result = TypeVar("Result")
 
@@ -98,6 +98,8 @@ class ItemReader:
         if raster is not None and measures:
             if (extremes := extremes_of(raster.values, self._clips)) is None:
                 raise DataError("it holds NaN or infinity")
+            if is_bytes and raster.alpha is not None and raster.alpha.min() == 0:
+                extremes = BYTES  # a dark shape on a clear ground is neither a mask nor dim
             if is_bytes and extremes[1] >= 255 * DIM:
                 self._any_bright = True
         if raster is not None and keeps:

@@ -4,8 +4,10 @@ import pickle
 import random
 import struct
 import sys
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -38,6 +40,14 @@ def test_the_demo_digits_are_padded_with_black():
     assert np.array_equal(digits[:, 0, 2:30, 2:30], stored["images"])
     assert digits.sum() == stored["images"].sum()
     assert np.bincount(stored["labels"]).tolist() == [500] * 10
+
+
+def test_28_pixels_are_padded_only_on_a_black_border():
+    digits = np.load(DIGITS)["images"][:8].copy()
+    digits[:, 0, 4:24] = 200  # clothes reach the edge
+    assert np.array_equal(load_images(digits)[:, 0], np.pad(digits, [(0, 0), (2, 2), (2, 2)]))
+    on_white = [Image.fromarray(255 - digit) for digit in digits]
+    assert np.array_equal(load_images(on_white)[:, 0], [image.resize((32, 32)) for image in on_white])
 
 
 @pytest.mark.parametrize(
@@ -123,6 +133,8 @@ def test_resizing_crops_the_centre_and_does_not_alias():
         (np.zeros((28, 28, 500)), r"could be \[H, W, n\]"),
         (np.full((5, 32, 32), 4095, np.uint16), r"span \[4095"),
         ([GREY[0] / 255, GREY[1]], "mix float32 and uint8"),
+        (np.zeros((3, 32, 32)), "one colour image or 3 grey ones"),
+        (np.zeros((64, 64, 13)), r"could be \[H, W, n\]"),
         ("", "no such file"),
         ({"images": 1}, "not as dict"),
     ],
@@ -195,9 +207,11 @@ def test_a_cifar_folder_gives_its_training_batches(tmp_path, place, protocol):
             write(tmp_path / place / f"{name}.bin", b"".join(b"\7" + image.numpy().tobytes() for image in images))
         else:
             write(tmp_path / place / name, cifar_batch(images, protocol))
-    assert torch.equal(load_images(tmp_path), COLOUR)
+    with pytest.warns(UserWarning, match="only 2 of CIFAR-10's 5"):
+        assert torch.equal(load_images(tmp_path), COLOUR)
 
 
+@pytest.mark.filterwarnings("ignore:only 1 of")
 def test_no_code_in_a_cifar_pickle_runs(tmp_path):
     class Planted:
         def __reduce__(self):
@@ -278,6 +292,35 @@ def test_random_transforms_give_the_same_images_each_time_and_a_failing_item_is_
     assert torch.equal(torch.get_rng_state(), before)
     with pytest.warns(UserWarning, match="skipped 1 bad images: item 6"):
         assert torch.equal(load_images(Augmented(7), skip_bad=True), load_images(Augmented(6)))
+
+
+def test_stop_iteration_in_an_item_is_not_the_end_of_a_dataset():
+    class Searching(list):
+        def __getitem__(self, index):
+            return next(image for place, image in enumerate(GREY) if place == index != 4)
+
+    with pytest.raises(DataError, match="item 4: StopIteration"):
+        load_images(Searching(range(6)))
+
+
+def test_celeba_is_unpacked_to_the_end_after_an_interruption(tmp_path, monkeypatch):
+    folder = tmp_path / "celeba" / "img_align_celeba"
+    folder.mkdir(parents=True)
+    write(folder.with_name("list_eval_partition.txt"), b"".join(b"%d.png 0\n" % index for index in range(6)))
+    with zipfile.ZipFile(folder.with_suffix(".zip"), "w") as archive:
+        for index, image in enumerate(GREY):
+            with archive.open(f"{folder.name}/{index}.png", "w") as file:
+                Image.fromarray(image[0].numpy()).save(file, "PNG")
+    write(folder / "0.png", b"\x89PNG")  # where it was cut short
+    monkeypatch.setenv("FASTGMAN_CACHE", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "torchvision", SimpleNamespace(datasets=SimpleNamespace(CelebA=Mock())))
+    with pytest.raises(DataError, match="unpack the archive again"):
+        load_images(folder.parent)
+    assert torch.equal(load_images("celeba"), GREY)
+    folder.with_suffix(".zip").unlink()
+    (folder / "5.png").unlink()
+    with pytest.raises(DataError, match="Only 5 of its 6 images"):
+        load_images("celeba")
 
 
 def test_a_named_set_comes_from_torchvision_into_the_cache(tmp_path, monkeypatch):

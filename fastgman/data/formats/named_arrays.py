@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def contents_of_stack(arrays: dict[str, Stored], key: str) -> Contents:
     group, base = posixpath.split(key.lower())
     by_name = {name.lower(): array for name, array in arrays.items()}
 
-    def beside(names: list[str] | tuple[str, ...]) -> Stored | None:
+    def beside(names: Iterable[str]) -> Stored | None:
         return next((by_name[path] for name in names if (path := posixpath.join(group, name)) in by_name), None)
 
     def labels() -> RawLabels | None:
@@ -53,13 +54,15 @@ def contents_of_stack(arrays: dict[str, Stored], key: str) -> Contents:
         usual = [name for name in _LABEL_NAMES if not (is_held_out(base) and "train" in name)]
         if (values := beside(paired + usual)) is None:
             return None
+        if values.shape[:1] != arrays[key].shape[:1]:
+            raise DataError(f"there are {arrays[key].shape[0]:,} images and {prod(values.shape[:1]):,} labels")
         names = beside(_CLASS_NAMES)
         return RawLabels(values.read(), None if names is None else np.ravel(names.read()).tolist())
 
     return Contents(arrays[key].read, labels, image_count(arrays[key].shape))
 
 
-def named_as_images(keys: Any) -> list[str]:
+def named_as_images(keys: Iterable[str]) -> list[str]:
     return [key for key in keys if posixpath.basename(key).lower() in _IMAGE_NAMES]
 
 

@@ -58,7 +58,7 @@ def read(name: str, opener: Opener) -> Contents:
         column = _label_column(layout.others)
         return None if column is None else RawLabels([_label(cells[column]) for _, cells in wanted()])
 
-    with opener() as file:
+    with opener() as file:  # an upper bound, which is enough to compare sets
         count = sum(1 for _ in _lines(name, file)) - layout.first_line + 1
     return Contents(lambda: _images(wanted(), layout.pixels, count), labels, count)
 
@@ -111,7 +111,9 @@ def _layout_of_one_column(pixels: int, line: int, first: list[str], above: list[
 
 def _layout_of_columns(line: int, first: list[str], rows: list[list[str]]) -> _Layout | str:
     width, names = len(first), [cell.strip().lower() for cell in first]
-    counts_up = names[2:] in ([str(start + index) for index in range(width - 2)] for start in range(4))
+    # pandas numbers columns that have no names. An index or a label may stand at either end.
+    inner = names[3:-3]
+    counts_up = any(inner == [str(start + index) for index in range(len(inner))] for start in range(5))
     if counts_up or sum(not _NUMBER.fullmatch(name) for name in names) > width / 2:
         # The pixels' names differ only in their numbers: pixel0, pixel1 and so on, or 1x1, 1x2.
         patterns = [re.sub(r"\d+", "#", name) for name in names]
@@ -124,7 +126,10 @@ def _layout_of_columns(line: int, first: list[str], rows: list[list[str]]) -> _L
     if _is_square(len(pixels) - 1) and not others.keys() - {""}:
         others = {"label": pixels.pop(_label_end([[row[pixels[0]], row[pixels[-1]]] for row in rows[counts_up:]]))}
     if not _is_square(len(pixels)) or len(pixels) < _LEAST_PIXELS:
-        return f"it has {len(pixels):,} columns like pixels, and must have {_FORMS}; save other images as a .npy file"
+        why = f"it has {len(pixels):,} columns like pixels, and must have {_FORMS}; save other images as a .npy file"
+        if "pix" in names[pixels[0]]:
+            raise DataError(why)
+        return why
     return _Layout(line, width, pixels, others)
 
 
