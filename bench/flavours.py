@@ -7,9 +7,13 @@ import torch
 
 from fastgman.utils.devices import has_bf16
 
+from .workloads import BY_COUNT, OWN
+
+BANKS = ("loop", "streams", "grouped", "vmap")
+
 
 class Flavour(NamedTuple):
-    bank: str  # "loop", "grouped" or "vmap"
+    bank: str  # one of BANKS
     bf16: bool
     channels_last: bool
     compiled: bool
@@ -23,19 +27,25 @@ class Flavour(NamedTuple):
 
 EAGER = Flavour("loop", bf16=False, channels_last=False, compiled=False, tuned=False)
 
-
-# The fastest flavours on each kind of device, from `--rivals all`. Those for CUDA are a guess until a GPU has run it.
+# The flavours that have led on some workload, in an AMD EPYC's and an H200's results.
 _RIVALS = {
-    "cpu": ("vmap-bf16-nchw", "grouped-bf16-nhwc", "grouped-bf16-nhwc-compiled", "loop-bf16-nhwc"),
-    "cuda": ("grouped-bf16-nhwc", "grouped-bf16-nhwc-compiled", "loop-bf16-nhwc-compiled"),
+    "cpu": ("loop-bf16-nhwc", "grouped-bf16-nhwc", "vmap-bf16-nchw", "grouped-bf16-nhwc-compiled"),
+    "cuda": ("streams-bf16-nhwc", "grouped-bf16-nhwc", "streams-bf16-nhwc-compiled", "grouped-bf16-nhwc-compiled"),
 }
+_COMPILING_PAYS_ON_A_CPU = ("default", "wgan-gp")
 
 
 def flavours(device: torch.device) -> dict[str, Flavour]:
     both = (False, True)
-    choices = product(("loop", "grouped", "vmap"), both if has_bf16(device) else (False,), both, both)
+    choices = product(BANKS, both if has_bf16(device) else (False,), both, both)
     return {flavour.name: flavour for flavour in (EAGER, *(Flavour(*choice) for choice in choices))}
 
 
-def rivals(device: torch.device) -> list[str]:
-    return [name if has_bf16(device) else name.replace("bf16", "fp32") for name in _RIVALS[device.type]]
+def rivals(workload: str, device: torch.device) -> list[Flavour]:
+    """Those that could be the fastest on this workload."""
+    known = flavours(device)
+    found = [known[name if has_bf16(device) else name.replace("bf16", "fp32")] for name in _RIVALS[device.type]]
+    if workload == OWN:  # Only a bank of known layers can be stacked.
+        found = [flavour for flavour in found if flavour.bank in ("loop", "streams")]
+    compiles = workload not in BY_COUNT if device.type == "cuda" else workload in _COMPILING_PAYS_ON_A_CPU
+    return [flavour for flavour in found if compiles or not flavour.compiled]

@@ -6,7 +6,6 @@ from functools import cache, partial
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from fastgman.data.feeds import Resident
 from fastgman.engine.step import Engine
@@ -14,6 +13,7 @@ from fastgman.models.spec import RunSpec
 from fastgman.models.state import initial_state
 from fastgman.ops import Ops
 from fastgman.utils.devices import deterministic_mode
+from fastgman.utils.torch_internals import tensors_in
 
 from .timing import seconds_of
 from .workloads import images_for
@@ -40,8 +40,8 @@ def work_of(workload: RunSpec, dtype: torch.dtype) -> Counter[str]:
 
     def counted(name: str, *args: object) -> object:
         result = getattr(Ops(), name)(*args)
-        touched = [result, result] if name == "gather" else tree_leaves((args, result))
-        work["bytes"] += sum(tensor.nbytes for tensor in touched if isinstance(tensor, Tensor))
+        touched = tensors_in((result, result) if name == "gather" else (args, result))
+        work["bytes"] += sum(tensor.nbytes for tensor in touched)
         work["operations"] += round(_OPERATIONS[name](*args)) if name in _OPERATIONS else 0
         return result
 

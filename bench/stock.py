@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from fastgman.engine.graph import capture
+from fastgman.method.augmentation import SHIFT_DIVISOR
 from fastgman.models.networks import Networks
 from fastgman.models.spec import RunSpec
 
 from .flavours import Flavour
-from .stock_banks import ByFamily, Grouped, Loop, Vmapped
+from .stock_banks import ByFamily, Grouped, Loop, Streams, Vmapped
 
 Batch = tuple[Tensor, Tensor, Tensor | None]  # real images, latents, and where each mixed image lies
 Weights = dict[str, Tensor]
@@ -24,10 +25,7 @@ class Stock:
     def __init__(self, workload: RunSpec, data: Tensor, flavour: Flavour, device: torch.device) -> None:
         self.config, self.flavour, self.data = workload.config, flavour, data.to(device)
         self._penalty, networks = workload.penalty, Networks(workload)
-        stacked = {"grouped": Grouped, "vmap": Vmapped}.get(flavour.bank)
-        bank = (
-            ByFamily(stacked, networks.discriminators, workload.families) if stacked else Loop(networks.discriminators)
-        )
+        bank = _bank(flavour.bank, networks.discriminators, workload, device)
         layout = torch.channels_last if flavour.channels_last else torch.contiguous_format
         self.generator, self.bank = (network.to(device, memory_format=layout) for network in (networks.generator, bank))
         self.raw_lam = torch.tensor(workload.initial_raw_lam, device=device, requires_grad=True)
@@ -44,12 +42,22 @@ class Stock:
             adam([*self._generator_weights, self.raw_lam], self.config.lr),
             adam(self._weights.values(), workload.discriminator_adam.lr),
         )
-        self._generate = self._compiled(self.generator)
+        # How far a translation may move an image, along each axis.
+        self.reach = torch.tensor([side // SHIFT_DIVISOR for side in workload.size], device=device)
+        self._generate, self._shown = self._compiled(self.generator), self._compiled(self._shown)
+        # Streams compile each discriminator. The other banks compile both backward passes with the forward one.
+        self._traced = flavour.compiled and not isinstance(bank, Streams)
+        if isinstance(bank, Streams):
+            self._plain_pass, self._sloped_pass = self._compiled(self._plain_pass), self._compiled(self._sloped_pass)
 
     def step(self) -> None:
         if self._captures and self._replay is None:
             self._replay = capture(self._draw_and_update)
         (self._replay or self._draw_and_update)()
+
+    def warm_up(self) -> None:
+        """Compile whatever a step needs, and capture nothing."""
+        self._draw_and_update()
 
     def update(self, batches: Sequence[Batch]) -> None:
         """One step, with a batch for each critic step."""
@@ -71,9 +79,30 @@ class Stock:
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.data.device.type, torch.bfloat16, self.flavour.bf16, cache_enabled=False)
 
-    def _logits(self, critics: Critics, images: Tensor) -> Tensor:
+    def _shown(self, images: Tensor) -> Tensor:
+        """[M, C, H, W] -> [N, B, C, H, W], as the discriminators see them."""
+        count = self.config.discriminators
+        images = images.unflatten(0, (self.config.batches, -1)).expand(count, -1, -1, -1, -1)
+        return translated(images, self.reach) if self.config.augment else images
+
+    def _plain_pass(self, critics: Critics, images: Tensor) -> tuple[Tensor]:
         with self._autocast():
-            return critics(images.unflatten(0, (self.config.discriminators, -1))).float()
+            return (critics(images).float(),)
+
+    def _sloped_pass(self, critics: Critics, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the squared norm of each one's gradient. torch.compile takes no double backward pass."""
+
+        def logits_of(x: Tensor) -> Tensor:
+            with self._autocast():
+                return critics(x).float()
+
+        logits, pull_back = torch.func.vjp(logits_of, images)
+        return logits, pull_back(torch.ones_like(logits))[0].square().sum((-3, -2, -1))
+
+    def _passes(self, critics: Critics, *passes: tuple[Callable, Tensor]) -> list[tuple[Tensor, ...]]:
+        if isinstance(critics, Streams):
+            return critics.side_by_side(passes)
+        return [run(critics, images) for run, images in passes]
 
     def _with(self, weights: Weights) -> Critics:
         return partial(torch.func.functional_call, self.bank, weights)
@@ -95,7 +124,7 @@ class Stock:
 
 
 class GmanStar(Stock):
-    """Minimax with simultaneous updates, and the R1 penalty or none."""
+    """Minimax with simultaneous updates, the R1 penalty or none, and translation or none."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
@@ -107,7 +136,8 @@ class GmanStar(Stock):
         self._critic_adam.zero_grad()
         with self._autocast():
             fake = self._generate(latents)
-        if self.flavour.compiled:
+        real, fake = self._shown(real), self._shown(fake)
+        if self._traced:
             with torch.no_grad():
                 gradients, self.raw_lam.grad, fake_gradient = self._gradients(self._weights, self.raw_lam, real, fake)
             self._take(gradients)
@@ -122,15 +152,11 @@ class GmanStar(Stock):
     def _losses(self, critics: Critics, raw_lam: Tensor, real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
         """Real and fake pass separately, so that the generator's backward pass skips the real images."""
         config, penalty = self.config, 0.0
+        real_pass = self._sloped_pass if config.penalty else self._plain_pass
+        (real_logits, *squares), (fake_logits,) = self._passes(critics, (real_pass, real), (self._plain_pass, fake))
         if config.penalty:
-            real_logits, pull_back = torch.func.vjp(partial(self._logits, critics), real)
-            squares = pull_back(torch.ones_like(real_logits))[0].square().flatten(1).sum(1)
-            penalty = self._penalty.of(squares.view(config.discriminators, 1, -1)).sum()
-        else:
-            real_logits = self._logits(critics, real)
-        d_real, d_fake = (
-            config.epsilon + (1 - 2 * config.epsilon) * x.sigmoid() for x in (real_logits, self._logits(critics, fake))
-        )
+            penalty = self._penalty.of(squares[0][:, None]).sum()
+        d_real, d_fake = (config.epsilon + (1 - 2 * config.epsilon) * x.sigmoid() for x in (real_logits, fake_logits))
         values = d_real.log().mean(1) + (1 - d_fake).log().mean(1)
         return penalty - values.sum(), self._generator_loss(values, raw_lam)
 
@@ -144,57 +170,70 @@ class GmanStar(Stock):
 
 
 class WassersteinGp(Stock):
-    """Alternating updates. torch.compile takes no double backward pass, but it does take nested torch.func.grad."""
+    """Alternating updates, with the gradient penalty on mixed images."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
-        self._critic_gradients, self._fake_gradients = map(
-            self._compiled, (self._critic_gradients, self._fake_gradients)
-        )
+        self._critic_gradients = self._compiled(self._critic_gradients)
+        self._fake_gradients = self._compiled(self._fake_gradients)
 
     def update(self, batches: Sequence[Batch]) -> None:
         for turn, (real, latents, shares) in enumerate(batches, 1):
             with self._autocast(), torch.set_grad_enabled(turn == len(batches)):
                 fake = self._generate(latents)
             mixed = torch.lerp(real, fake.detach().float(), shares)
+            real, fake, mixed = map(self._shown, (real, fake, mixed))
             self._critic_adam.zero_grad()
-            if self.flavour.compiled:
+            if self._traced:
                 with torch.no_grad():
                     self._take(self._critic_gradients(self._weights, real, fake.detach(), mixed))
             else:
-                (slopes,) = torch.autograd.grad(
-                    self._logits(self.bank, mixed.requires_grad_()).sum(), mixed, create_graph=True
-                )
-                self._critic_loss(self.bank, real, fake.detach(), slopes).backward(inputs=list(self._weights.values()))
+                self._critic_loss(self.bank, real, fake.detach(), mixed).backward(inputs=list(self._weights.values()))
             self._critic_adam.step()
         self._generator_adam.zero_grad()
-        if self.flavour.compiled:
+        if self._traced:
             with torch.no_grad():
                 self.raw_lam.grad, fake_gradient = self._fake_gradients(self.raw_lam, fake.detach(), real)
             fake.backward(fake_gradient)
         else:
-            self._loss(self.raw_lam, fake, real).backward(inputs=[*self._generator_weights, self.raw_lam])
+            # A compiled module would otherwise compute its weights' gradients too.
+            self.bank.requires_grad_(False)
+            self._loss(self.raw_lam, fake, real).backward()
+            self.bank.requires_grad_(True)
         self._step_generator()
 
-    def _values(self, critics: Critics, real: Tensor, fake: Tensor) -> Tensor:
-        return self._logits(critics, real).mean(1) - self._logits(critics, fake).mean(1)
-
-    def _critic_loss(self, critics: Critics, real: Tensor, fake: Tensor, slopes: Tensor) -> Tensor:
-        penalty = (slopes.flatten(1).norm(dim=1) - 1).square().sum() / self.config.batch_size
-        return self.config.penalty_weight * penalty - self._values(critics, real, fake).sum()
+    def _critic_loss(self, critics: Critics, real: Tensor, fake: Tensor, mixed: Tensor) -> Tensor:
+        passes = (self._plain_pass, real), (self._plain_pass, fake), (self._sloped_pass, mixed)
+        (real_logits,), (fake_logits,), (_, squares) = self._passes(critics, *passes)
+        penalties = (squares.sqrt() - 1).square().mean(1)
+        return (self.config.penalty_weight * penalties - real_logits.mean(1) + fake_logits.mean(1)).sum()
 
     def _loss(self, raw_lam: Tensor, fake: Tensor, real: Tensor) -> Tensor:
-        return self._generator_loss(self._values(self.bank, real, fake), raw_lam)
+        (real_logits,), (fake_logits,) = self._passes(self.bank, (self._plain_pass, real), (self._plain_pass, fake))
+        return self._generator_loss(real_logits.mean(1) - fake_logits.mean(1), raw_lam)
 
     def _critic_gradients(self, weights: Weights, real: Tensor, fake: Tensor, mixed: Tensor) -> Weights:
-        def loss(weights: Weights) -> Tensor:
-            slopes = torch.func.grad(lambda x: self._logits(self._with(weights), x).sum())(mixed)
-            return self._critic_loss(self._with(weights), real, fake, slopes)
-
-        return torch.func.grad(loss)(weights)
+        return torch.func.grad(lambda w: self._critic_loss(self._with(w), real, fake, mixed))(weights)
 
     def _fake_gradients(self, raw_lam: Tensor, fake: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         return torch.func.grad(self._loss, argnums=(0, 1))(raw_lam, fake, real)
+
+
+def _bank(kind: str, discriminators: Sequence[nn.Module], workload: RunSpec, device: torch.device) -> nn.Module:
+    if stacked := {"grouped": Grouped, "vmap": Vmapped}.get(kind):
+        return ByFamily(stacked, discriminators, workload.families)
+    return Streams(discriminators, device) if kind == "streams" else Loop(discriminators)
+
+
+def translated(images: Tensor, reach: Tensor) -> Tensor:
+    """Move each of [N, B, C, H, W] by up to `reach` [2] pixels, and fill the gap with zeros."""
+    height, width = images.shape[-2:]
+    shifts = (torch.rand(*images.shape[:2], 1, 1, 1, 2, device=images.device) * (2 * reach + 1)).long() - reach
+    rows = torch.arange(height, device=images.device)[:, None] + shifts[..., 0]
+    columns = torch.arange(width, device=images.device) + shifts[..., 1]
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    sources = (rows % height * width + columns % width).expand(images.shape)
+    return images.flatten(-2).gather(-1, sources.flatten(-2)).view(images.shape) * inside
 
 
 def rival(workload: RunSpec, data: Tensor, flavour: Flavour, device: torch.device) -> Stock:

@@ -1,6 +1,7 @@
-"""The three ways to run N discriminators in stock PyTorch. Each maps images [N, B, C, H, W] to logits [N, B]."""
+"""The ways to run N discriminators in stock PyTorch. Each maps images [N, B, C, H, W] to logits [N, B]."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,32 @@ class Loop(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.stack([member(own) for member, own in zip(self.members, images.unbind(), strict=True)])
+
+
+Pass = Callable[[nn.Module, Tensor], tuple[Tensor, ...]]  # one discriminator on its images [B, C, H, W]
+
+
+class Streams(Loop):
+    """A loop in which each pass of each discriminator has a stream. Autograd runs its backward pass on that stream."""
+
+    def __init__(self, discriminators: Sequence[nn.Module], device: torch.device) -> None:
+        super().__init__(discriminators)
+        self._runtime = runtime = torch.get_device_module(device)  # A CPU's streams do nothing.
+        self._streams = defaultdict(runtime.Stream)
+
+    def side_by_side(self, passes: Sequence[tuple[Pass, Tensor]]) -> list[tuple[Tensor, ...]]:
+        """Each pass's results, stacked to [N, B]. The caller keeps the images alive until the backward passes end."""
+        caller, used, results = self._runtime.current_stream(), [], []
+        for place, (run, images) in enumerate(passes):
+            results.append([])
+            for index, (member, own) in enumerate(zip(self.members, images.unbind(), strict=True)):
+                used.append(stream := self._streams[place, index])
+                stream.wait_stream(caller)
+                with self._runtime.stream(stream):
+                    results[place].append(run(member, own))
+        for stream in used:
+            caller.wait_stream(stream)
+        return [tuple(map(torch.stack, zip(*members, strict=True))) for members in results]
 
 
 class _Stacked(nn.Module):

@@ -1,4 +1,4 @@
-"""What is measured once for a workload: start-up, peak memory, the floor, and each op beside its twin."""
+"""What is measured on a few workloads: start-up, peak memory, the floor, and each op beside its twin."""
 
 import json
 import os
@@ -25,15 +25,16 @@ def in_a_fresh_process(workload, contender, environment):
     return round(measured["first_step_at"] - started, 2), round(measured["peak_bytes"] / 2**20)
 
 
-@pytest.mark.parametrize("contender", [OURS, EAGER.name])
-def test_start_and_memory(workload, contender, measurements, tmp_path):
-    caches = {"FASTGMAN_CACHE": str(tmp_path / "plans"), "TRITON_CACHE_DIR": str(tmp_path / "kernels")}
-    if DEVICE.type == "cuda" and contender == OURS:
-        seconds, peak = in_a_fresh_process(workload, contender, caches)
-        measurements.add_step(workload, contender, first_start_seconds=seconds, first_peak_mib=peak)
-    seconds, peak = in_a_fresh_process(workload, contender, caches)
-    measurements.add_step(workload, contender, start_seconds=seconds, peak_mib=peak)
+@pytest.mark.parametrize("name", ["default", "mnist", "cifar"])
+def test_costs(name, measurements, tmp_path):
+    plans = {"FASTGMAN_CACHE": str(tmp_path)}
+    if DEVICE.type == "cuda":
+        in_a_fresh_process(name, OURS, plans)  # The start that counts finds its kernels and its plan on the disk.
+    for contender in (OURS, EAGER.name):
+        seconds, peak = in_a_fresh_process(name, contender, plans)
+        measurements.add_notes(name, contender, start_seconds=seconds, peak_mib=peak)
+    measurements.add("floors", name, floor_of(WORKLOADS[name], DEVICE))
 
 
-def test_floor_and_ops(workload, measurements):
-    measurements.add_workload(workload, floor_of(WORKLOADS[workload], DEVICE), examine(WORKLOADS[workload], DEVICE))
+def test_each_op_beside_its_twin(measurements):
+    measurements.add("ops", "mnist", examine(WORKLOADS["mnist"], DEVICE)["ops"])

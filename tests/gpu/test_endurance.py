@@ -42,7 +42,7 @@ def test_engines_can_be_built_and_dropped():
 def test_compute_sanitizer_finds_nothing():
     program = (
         "from tests.kernels.production import engine_on_kernels; from tests.support import backends, common\n"
-        "with backends.uncaptured(): engine_on_kernels(common.small_architecture(width=80), device='cuda').step()"
+        "with backends.uncaptured(): engine_on_kernels(common.small_spec(width=80), device='cuda').step()"
     )
     separate = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # the allocator's pool would hide an overrun
     command = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", sys.executable, "-c", program]

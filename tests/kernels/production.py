@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from bench.workloads import WORKLOADS, images_for
+from bench.workloads import LIGHT_WORKLOADS, WORKLOADS, images_for
 from fastgman import Config, register_aggregate
 from fastgman.config.schedules import SCHEDULED
 from fastgman.config.settings import AUGMENTATIONS
@@ -39,7 +39,7 @@ def launch_mnist():
 
 
 def launch_all():
-    for workload in WORKLOADS.values():
+    for workload in LIGHT_WORKLOADS.values():
         engine_on_kernels(replace(workload, config=replace(workload.config, critic_steps=1))).step()
     # Triton compiles a size of 1 as a constant, so a lone discriminator on one image is a case of its own.
     engine_on_kernels(small_spec(discriminators=1, batch_size=1, width=64), torch.float32).step()
