@@ -22,13 +22,13 @@ SCORED = 5000  # images in each evaluation
 Row = dict[str, Any]
 
 
-def parser_for(study: str, about: str | None) -> ArgumentParser:
-    parser = ArgumentParser(prog=f"python -m bench.studies.{study}", description=about)
-    parser.add_argument(
-        "--full", action=BooleanOptionalAction, default=torch.cuda.is_available(), help="full size (default: on a GPU)"
-    )
-    parser.add_argument("--work", type=Path, default=Path("runs", "studies", study), help="the folder for the runs")
-    parser.add_argument("--results", type=Path, default=ROOT / "bench" / "results" / f"study-{study}.json")
+def parser_for(study: str, about: str | None, has_full_size: bool = False) -> ArgumentParser:
+    parser, name = ArgumentParser(prog=f"python -m bench.studies.{study}", description=about), study.replace("_", "-")
+    if has_full_size:
+        full = {"action": BooleanOptionalAction, "default": torch.cuda.is_available()}
+        parser.add_argument("--full", **full, help="full size (default: on a GPU)")
+    parser.add_argument("--work", type=Path, default=Path("runs", "studies", name), help="the folder for the runs")
+    parser.add_argument("--results", type=Path, default=ROOT / "bench" / "results" / f"study-{name}.json")
     return parser
 
 

@@ -13,10 +13,16 @@ from fastgman.evaluation.curves import training_lines
 from fastgman.runs.charts import chart
 
 from .common import SCORED, parser_for, trained, write_results
-from .recipes import paper
 
 SETS = {"mnist": (128, 12_000), "cifar10": (256, 24_000), "celeba": (256, 24_000)}  # width and steps
 ENSEMBLES = ("gman-0", "gman-1", "gman-max", "gman-star", "f-boost", "p-boost")
+
+
+def paper(variant: str, discriminators: int, images: int | None = 100, **settings: object) -> Config:
+    """With `images` real images a step in all, or with None the authors' 100 for each discriminator."""
+    config = Config.preset("paper", variant, discriminators=discriminators, **settings)
+    batch_size = images // config.batches if images else config.batch_size
+    return Config.preset("paper", variant, discriminators=discriminators, batch_size=batch_size, **settings)
 
 
 def variants(full: bool, images: int | None, width: int) -> dict[str, Config]:
@@ -64,7 +70,7 @@ def experiment(args: Namespace, images: int | None, folder: Path, figures: str) 
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = parser_for("paper", __doc__)
+    parser = parser_for("paper", __doc__, has_full_size=True)
     parser.add_argument("--set", choices=SETS, default="mnist", help="which of the paper's sets (default: mnist)")
     parser.add_argument("--data", help="a copy of that set (default: download it)")
     parser.add_argument("--metric", choices=METRICS, default="auto", help="of the quality scores")

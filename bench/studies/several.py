@@ -27,7 +27,7 @@ def configs() -> dict[int, dict[str, Config]]:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = parser_for("several", __doc__)
+    parser = parser_for("several", __doc__, has_full_size=True)
     parser.add_argument("--mnist", default="mnist", help="a copy of MNIST with its labels (default: download it)")
     parser.add_argument("--seconds", type=float, help="of training for each run (default: 90, or 30 on a GPU)")
     parser.add_argument("--seeds", type=int, help="default: 2, or 10 at full size")
