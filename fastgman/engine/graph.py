@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 
 import torch
@@ -12,7 +12,10 @@ from torch import Tensor
 from ..utils.devices import seeded
 from ..utils.torch_internals import clear_cublas_workspaces
 
-Replay = Callable[[], None]
+Step = Replay = Callable[[], None]
+Capturer = Callable[[Step, "Snapshot"], Replay]  # it may run the step at will, and the snapshot is of the state before
+
+_MODE = "thread_local"  # lets other threads, such as a DataLoader's pinning thread, go on using CUDA
 
 
 class CaptureError(RuntimeError):
@@ -29,7 +32,7 @@ def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-def capture(step: Callable[[], None]) -> Replay:
+def capture(step: Step) -> Replay:
     """Record a step as a CUDA graph. The warm-up really runs it, so the caller must put back what it changes."""
     graph = torch.cuda.CUDAGraph()
     stream = _side_stream(torch.cuda.current_device())
@@ -47,12 +50,12 @@ def capture(step: Callable[[], None]) -> Replay:
             # cuBLAS then takes its workspace from this graph's pool. A shared one is freed when any graph is dropped.
             clear_cublas_workspaces()
             undo.callback(clear_cublas_workspaces)
-            # thread_local lets other threads, such as a DataLoader's pinning thread, go on using CUDA.
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode=_MODE):
                 step()
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
+            _mend_generator(stream)
             raise CaptureError(f"its capture failed: {str(error).strip().splitlines()[0]}") from error
     return graph.replay
 
@@ -63,7 +66,13 @@ def _side_stream(gpu: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(gpu)
 
 
-def _without_waiting(step: Callable[[], None]) -> None:
+def _mend_generator(stream: torch.cuda.Stream) -> None:
+    """After a capture that could not end, CUDA's generator refuses to draw until another has ended."""
+    with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream, capture_error_mode=_MODE):
+        torch.zeros(1, device=stream.device)
+
+
+def _without_waiting(step: Step) -> None:
     """Raise if the step waits for the device. Finding that out in a capture could leave CUDA's generator broken."""
     mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
@@ -75,14 +84,40 @@ def _without_waiting(step: Callable[[], None]) -> None:
             torch.cuda.set_sync_debug_mode(mode)
 
 
+class Snapshot:
+    """The values that some tensors have now."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self.tensors = tensors
+        self._values = [tensor.detach().clone() for tensor in tensors]
+
+    def restore(self) -> None:
+        """Put the values back, in place."""
+        for tensor, values in zip(self.tensors, self._values, strict=True):
+            tensor.detach().copy_(values)
+
+    def is_current(self) -> bool:
+        """Whether the tensors hold the same bits, NaNs included. It waits for the device."""
+        return all(map(torch.equal, map(_bytes_of, self.tensors), map(_bytes_of, self._values)))
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    return tensor.detach().contiguous().view(-1, 1).view(torch.uint8)
+
+
 class Graphs:
     """Runs a step whose inputs are optional: on CUDA as one graph for each choice of inputs, elsewhere directly."""
 
     def __init__(
-        self, device: torch.device, carried: list[Tensor], unsupported_reason: Callable[[], str | None]
+        self,
+        device: torch.device,
+        carried: list[Tensor],
+        unsupported_reason: Callable[[], str | None],
+        capturer: Capturer | None = None,
     ) -> None:
         """`carried` is every tensor that one step hands to the next. The callable says why a capture would be wrong."""
         self._device, self._carried, self._captures = device, carried, can_capture(device)
+        self._capturer = capturer or (lambda step, _: capture(step))
         self._captured: dict[tuple[bool, ...], tuple[Replay, list[Tensor | None]]] = {}
         if self._captures and (reason := unsupported_reason()):
             self._give_up(reason)
@@ -111,13 +146,12 @@ class Graphs:
         self, step: Callable[..., None], inputs: tuple[Tensor | None, ...]
     ) -> tuple[Replay, list[Tensor | None]]:
         buffers = [None if tensor is None else tensor.clone() for tensor in inputs]
-        before = [tensor.clone() for tensor in self._carried]
+        before = Snapshot(self._carried)
         try:
             with seeded(None, self._device):
-                return capture(partial(step, *buffers)), buffers
+                return self._capturer(partial(step, *buffers), before), buffers
         finally:
-            for tensor, saved in zip(self._carried, before, strict=True):
-                tensor.copy_(saved)
+            before.restore()
 
     def _give_up(self, reason: str) -> None:
         self._captures = False

@@ -18,6 +18,7 @@ from .bank import Bank
 from .custom.adaptors import OwnDiscriminators, OwnGenerator
 from .custom.capturable import why_no_capture, why_not_capturable
 from .custom.formulas import formula_probes
+from .dispatch.branching import capturer_for
 from .flat import FlatWeights
 from .generator import FusedGenerator
 from .graph import Graphs
@@ -36,13 +37,13 @@ class Engine:
         # The flat buffer holds the generator, then Λ, then the discriminators.
         self._flat = flat = FlatWeights(feed.device, dtype)
         self._generator: Generator = (
-            FusedGenerator(spec, flat, ops) if spec.generator is None else OwnGenerator(config, spec.generator, flat)
+            FusedGenerator(spec, flat, ops) if spec.generator is None else OwnGenerator(spec, flat, ops)
         )
         averaged = flat.size if config.ema else 0
         self._raw_lam = flat.reserve([RAW_LAM], ())
         first_critic = flat.size
         self._critics: Discriminators = (
-            Bank(spec, flat, ops) if spec.discriminators is None else OwnDiscriminators(spec.discriminators, flat)
+            Bank(spec, flat, ops) if spec.discriminators is None else OwnDiscriminators(spec, flat, ops)
         )
         flat.allocate(averaged, stats=Stats.row_length(config.discriminators))
         self._stats = Stats.unpacked(flat.stats)
@@ -61,14 +62,15 @@ class Engine:
         self._shapes = {name: tensor.shape for name, tensor in state.items()}
         copy_into(self._tensors(), state)
         flat.compute_weights.copy_(flat.weights[: len(flat.compute_weights)])
-        carried = [flat.weights, flat.mean, flat.square, flat.compute_weights, flat.average]
+        carried = [flat.weights, flat.mean, flat.square, flat.compute_weights, flat.average, flat.stats]
         carried += [self._updates_done, self._lam_updates_done, *self._buffers().values()]
         formulas = why_not_capturable(
             formula_probes(self._rules.game, config.discriminators, config.batch_size, feed.device)
         )
         if formulas and feed.device.type == "cpu":  # people try an idea on a laptop first
             warnings.warn(f"on a GPU the step would run without a CUDA graph: {formulas}", RuntimeWarning, stacklevel=3)
-        self._graphs = Graphs(feed.device, carried, lambda: formulas or why_no_capture(spec, feed.device))
+        capturer = capturer_for(ops, self._steps_done)
+        self._graphs = Graphs(feed.device, carried, lambda: formulas or why_no_capture(spec, feed.device), capturer)
 
     def step(self, given: Batch = DRAWN) -> None:
         self._graphs.run(lambda *inputs: self._step(Batch(*inputs)), *given)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,20 @@ def call_module(module: nn.Module, dtype: torch.dtype, *inputs: Tensor) -> Tenso
         return widen(module(*inputs))
 
 
+def run_pass(forward: Callable[[Tensor], Tensor], images: Tensor, penalised: bool) -> tuple[Tensor, Tensor | None]:
+    """One discriminator's logits [B] on images [B, ...] and, if `penalised`, a differentiable ∂logit/∂image."""
+    if penalised and not images.requires_grad:
+        images = images.detach().requires_grad_()
+    # A copy, in case the module works in place, and with the strides that its view() calls expect.
+    own = images.clone(memory_format=torch.contiguous_format)
+    # The fused attention kernels have no second derivative.
+    with sdpa_kernel(SDPBackend.MATH) if penalised else nullcontext():
+        logits = widen(forward(own).reshape(len(images)))
+    if not penalised:
+        return logits, None
+    return logits, torch.autograd.grad(logits.sum(), images, create_graph=True, materialize_grads=True)[0]
+
+
 def run_discriminators(
     forward: Callable[[int, int, Tensor], Tensor], count: int, blocks: list[Tensor], penalty: WeightedPenalty | None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -33,16 +48,10 @@ def run_discriminators(
     gradients: list[Tensor] = []
     for i in range(count):
         for block, images in enumerate(blocks):
-            x = images[i % len(images)]
-            if block in penalised and not x.requires_grad:
-                x = x.detach().requires_grad_()
-            # A copy, in case the module works in place, and with the strides that its view() calls expect.
-            own = x.clone(memory_format=torch.contiguous_format)
-            # The fused attention kernels have no second derivative.
-            with sdpa_kernel(SDPBackend.MATH) if block in penalised else nullcontext():
-                logits.append(widen(forward(i, block, own).reshape(batch_size)))
-            if block in penalised:
-                gradients += torch.autograd.grad(logits[-1].sum(), x, create_graph=True, materialize_grads=True)
+            block_logits, gradient = run_pass(partial(forward, i, block), images[i % len(images)], block in penalised)
+            logits.append(block_logits)
+            if gradient is not None:
+                gradients.append(gradient)
     table = torch.stack(logits).view(count, len(blocks), batch_size)
     real, fake = table[:, REAL], table[:, FAKE]
     if penalty is None:

@@ -3,7 +3,7 @@
 They work on feature maps as layout.py defines them, and write into buffers that the caller keeps from step to step.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -46,6 +46,12 @@ class Ops:
     project_gradient: Callable[..., None] = generator_layers.project_gradient
     adam: Callable[..., None] = optimiser.adam
 
-    def task(self, function: Callable[[], Result], reads: Sequence[Tensor], writes: Sequence[Tensor]) -> Result:
-        """Run a piece of a step that is no op. It declares its tensors, and any that it returns are new."""
+    def task(
+        self, function: Callable[[], Result], reads: Sequence[Tensor], writes: Sequence[Tensor], stream: Hashable = None
+    ) -> Result:
+        """Run a piece of a step that is no op. It declares its tensors, and any that it returns are new.
+
+        Tasks that name the same `stream` run on one, in order, and may share tensors that they do not declare. A
+        backward pass must name the stream of its forward pass, because autograd runs it there.
+        """
         return function()

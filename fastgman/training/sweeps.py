@@ -17,6 +17,7 @@ from ..data.images import Reading
 from ..data.labels import GivenLabels, as_labels, load_labels
 from ..data.sources import Source
 from ..distributed.group import Group
+from ..engine.dispatch.branching import without_branches
 from ..errors import DataError, DivergenceError, RunError, SettingError
 from ..evaluation.gmam import gmam, has_gmam
 from ..evaluation.quality import Evaluator, makes_images
@@ -239,7 +240,7 @@ def _conclude(
 
 def _in_turn(runs: list[Generator[int, None, None]], device: torch.device, bar: tqdm) -> None:
     """One small run cannot fill a GPU, so each launches its steps on a stream of its own, and they overlap."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, without_branches() if len(runs) > 1 else nullcontext():
         lanes = {
             stack.enter_context(closing(run)): torch.cuda.Stream(device) if device.type == "cuda" else None
             for run in runs

@@ -1,16 +1,18 @@
 """Which implementation of each op a run uses. No kernel is trusted before it has agreed with its twin."""
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ...errors import RunError, SettingError
-from ...ops import NoKernelError, Ops
-from ...utils.devices import deterministic_mode
+from ...ops import NoKernelError, Ops, Result
+from ...utils.devices import deterministic_mode, seeded
 from ..graph import is_capturing
 from .availability import interprets, summary_of, why_no_kernels
 from .implementations import KERNEL, LOOPED_TWIN, TWIN, TWINS, Op, can_loop, implementation, is_kernel, other_tiles
@@ -46,6 +48,34 @@ class PlannedOps(Ops):
 
     plan: "Plan" = field(kw_only=True)
 
+    def task(
+        self, function: Callable[[], Result], reads: Sequence[Tensor], writes: Sequence[Tensor], stream: Hashable = None
+    ) -> Result:
+        return self.plan.runner.task(function, reads, writes, stream)
+
+
+class Runner:
+    """Runs a plan's ops and tasks, at once and on the current stream. Subclasses take over for one run of a step."""
+
+    def __init__(self, plan: "Plan") -> None:
+        self.plan = plan
+
+    def op(self, name: str, args: Sequence[Any]) -> Any:
+        return self.plan.choose(name, args)(*args)
+
+    def task(
+        self, function: Callable[[], Result], reads: Sequence[Tensor], writes: Sequence[Tensor], stream: Hashable
+    ) -> Result:
+        return function()
+
+    @contextmanager
+    def in_charge(self) -> Iterator[None]:
+        before, self.plan.runner = self.plan.runner, self
+        try:
+            yield
+        finally:
+            self.plan.runner = before
+
 
 class Plan:
     """When an op first meets a layout of arguments, its implementations are tried, and the fastest right one runs.
@@ -67,12 +97,16 @@ class Plan:
         progress: bool = False,
         tunes: bool = False,
     ) -> None:
-        self.device, self.progress = device, progress
+        self.device, self.progress, self.tunes = device, progress, tunes
+        self.may_branch = device.type == "cuda"
+        self.compiles = device.type == "cuda" and not unsupported_reason
         self.cache = PlanCache(device)
         self.findings: dict[str, Finding] = {}  # by signature, in the order of a step
+        self.graph_finding: Finding | None = None  # of the step that was captured last
+        self.runner = Runner(self)
         self.of_all_ranks: Callable[[Any], list[Any]] = lambda value: [value]
         self.ops = PlannedOps(**{name: partial(self._run, name) for name in OPS}, plan=self)
-        self._required, self._unsupported_reason, self._tunes = required, unsupported_reason, tunes
+        self._required, self._unsupported_reason = required, unsupported_reason
         self._may_loop = device.type == "cuda"  # on a CPU the twins decide that by size
         self._recorded: Mapping[str, str] = {}
         self._reported: set[str] = set()
@@ -101,23 +135,27 @@ class Plan:
                 return TWINS[name]
             signature = signature_of(name, args)
             if signature not in self.findings:
-                with deterministic_mode(self.device):
+                with deterministic_mode(self.device, user_code=False), seeded(None, self.device):
                     self.findings[signature] = self._decide(name, signature, args)
             self._chosen[key] = implementation(name, self.findings[signature].choice)
         return self._chosen[key]
 
+    def known(self, signature: str) -> Finding | None:
+        """The finding for a call, unless it needs a trial."""
+        cached = None if self.tunes else self.cache.findings.get(self._cache_key(signature))
+        return self.findings.get(signature, cached)
+
     def _run(self, name: str, *args: Any) -> Any:
-        return self.choose(name, args)(*args)
+        return self.runner.op(name, args)
 
     def _cache_key(self, signature: str) -> str:
         return f"{signature} without kernels" if self._unsupported_reason else signature
 
     def _decide(self, name: str, signature: str, args: Sequence[Any]) -> Finding:
-        finding = None if self._tunes else self.cache.findings.get(self._cache_key(signature))
-        if finding is None:
+        if (finding := self.known(signature)) is None:
             finding, lasts = self._try(name, args)
             if lasts:
-                finding = self.cache.settle(self._cache_key(signature), finding, overwrite=self._tunes)
+                finding = self.cache.settle(self._cache_key(signature), finding, overwrite=self.tunes)
         if self._required and finding.error is not None:
             kernels = filter(is_kernel, finding.microseconds)
             finding = finding._replace(choice=min(kernels, key=finding.microseconds.__getitem__, default=KERNEL))
@@ -151,7 +189,7 @@ class Plan:
             trial = Trial(TWINS[name], args)
             if not reason:
                 error = trial.error_of(implementation(name, KERNEL))
-                choices += [KERNEL, *other_tiles(name, args, self._tunes)]
+                choices += [KERNEL, *other_tiles(name, args, self.tunes)]
         except NoKernelError as limit:
             reason = f"the kernel does not cover this: {limit}"
         except torch.OutOfMemoryError:  # a trial holds several copies of its arguments

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...method.formulas import widen
 from ...ops.access import Access, accesses
+from ...utils.devices import seeded
 from ...utils.torch_internals import tensors_in, tree_map_only
 from ..graph import can_capture, capture
 from .implementations import Op
@@ -84,7 +85,8 @@ class Trial:
     def _effects(self, op: Op, copy: Callable[[Tensor], Tensor]) -> list[Tensor]:
         """Its results, and all its arguments afterwards: those that it only reads must be as they were."""
         args = self._arguments(copy)
-        result = op(*args)
+        with seeded(0, self._device):  # a registered formula may draw
+            result = op(*args)
         return self._copied(tensors_in(args)) + tensors_in(result)
 
     def _error(self, got: Tensor, wanted: Tensor, before: Tensor | None) -> float:

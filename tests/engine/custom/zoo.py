@@ -271,7 +271,7 @@ ZOO = {
     "upsampling and pixel shuffle": lambda: (
         generator_with(
             nn.Upsample(scale_factor=2),
-            nn.Conv2d(4, 4, 3, 2, 1),
+            nn.Conv2d(4, 4, 3, 2, 1, bias=False),  # the norm would leave a bias nothing but rounding for a gradient
             nn.InstanceNorm2d(4, affine=True),
             nn.PReLU(),
             last=nn.Sequential(nn.Conv2d(4, 12, 3, padding=1), nn.PixelShuffle(2)),

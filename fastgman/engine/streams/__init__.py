@@ -1,0 +1,1 @@
+"""Spreading a step over CUDA streams, so that its graph has branches."""
