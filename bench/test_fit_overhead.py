@@ -65,8 +65,8 @@ def test_fit_with_a_folder_keeps_the_device_busy(queued_steps, tmp_path, monkeyp
     trainer.fit(1 + steps, save_seconds=SAVE_SECONDS)
     last_save, overhead = perf_counter() - stub.done_at, stub.idle / SECONDS
     print(
-        f"\nqueue of {queued_steps} steps: {overhead:.2%} over a bare step, with {SECONDS // SAVE_SECONDS} saves on the "
-        f"way; the longest wait {1e3 * stub.longest_idle:.0f} ms; the last save {last_save:.2f} s after the last step"
+        f"\nqueue of {queued_steps} steps: {overhead:.2%} over a bare step, with {SECONDS // SAVE_SECONDS} saves; "
+        f"the longest wait {1e3 * stub.longest_idle:.0f} ms; the last save {last_save:.2f} s after the last step"
     )
     with (tmp_path / "metrics.jsonl").open() as lines:
         assert sum(1 for _ in lines) == fastgman.load(tmp_path, device="cpu").steps == 1 + steps
