@@ -27,12 +27,19 @@ class Flavour(NamedTuple):
 
 EAGER = Flavour("loop", bf16=False, channels_last=False, compiled=False, tuned=False)
 
-# The flavours that have led on some workload, in an AMD EPYC's and an H200's results.
+# The flavours that have led on some workload, in an H200's and an AMD EPYC's results.
+_STREAMS, _GROUPED, _LOOP, _VMAP = "streams-bf16-nhwc", "grouped-bf16-nhwc", "loop-bf16-nhwc", "vmap-bf16-nchw"
 _RIVALS = {
-    "cpu": ("loop-bf16-nhwc", "grouped-bf16-nhwc", "vmap-bf16-nchw", "grouped-bf16-nhwc-compiled"),
-    "cuda": ("streams-bf16-nhwc", "grouped-bf16-nhwc", "streams-bf16-nhwc-compiled", "grouped-bf16-nhwc-compiled"),
+    "cuda": (_STREAMS, _GROUPED, f"{_STREAMS}-compiled", f"{_GROUPED}-compiled"),
+    "cpu": (_LOOP, _GROUPED, _VMAP),
 }
-_COMPILING_PAYS_ON_A_CPU = ("default", "wgan-gp")
+# On a CPU, compiling seldom pays, and a slow workload has time only for the flavours that were close to leading on it.
+_CPU_RIVALS_ON = {
+    "default": (*_RIVALS["cpu"], f"{_GROUPED}-compiled"),
+    "cifar": (_GROUPED, _VMAP),
+    "large": (_LOOP,),
+    "wgan-gp": (_VMAP, f"{_GROUPED}-compiled"),
+}
 
 
 def flavours(device: torch.device) -> dict[str, Flavour]:
@@ -43,9 +50,11 @@ def flavours(device: torch.device) -> dict[str, Flavour]:
 
 def rivals(workload: str, device: torch.device) -> list[Flavour]:
     """Those that could be the fastest on this workload."""
-    known = flavours(device)
-    found = [known[name if has_bf16(device) else name.replace("bf16", "fp32")] for name in _RIVALS[device.type]]
+    known, names = flavours(device), _RIVALS[device.type]
+    if device.type == "cpu":
+        names = _CPU_RIVALS_ON.get(workload, names)
+    found = [known[name if has_bf16(device) else name.replace("bf16", "fp32")] for name in names]
     if workload == OWN:  # Only a bank of known layers can be stacked.
-        found = [flavour for flavour in found if flavour.bank in ("loop", "streams")]
-    compiles = workload not in BY_COUNT if device.type == "cuda" else workload in _COMPILING_PAYS_ON_A_CPU
-    return [flavour for flavour in found if compiles or not flavour.compiled]
+        return [flavour for flavour in found if flavour.bank in ("loop", "streams")]
+    # Compiling for each N would take longer than all the rest.
+    return [flavour for flavour in found if not (flavour.compiled and workload in BY_COUNT)]

@@ -29,7 +29,7 @@ def terminal_tables(results: Row) -> Iterator[tuple[str, str]]:
 
 
 def steps(results: Row) -> Table:
-    table = [["Workload", "fastgman, ms", "Strongest rival", "Its ms", "Ratio"]]
+    table = [["Workload", "fastgman, ms", "Strongest rival", "Rival, ms", "Ratio"]]
     for workload, times in _medians(results).items():
         if OURS in times and workload not in BY_COUNT:
             best = _strongest(times)

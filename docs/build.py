@@ -11,6 +11,7 @@ import pdoc.doc
 import pdoc.render
 
 import fastgman
+from bench import pages
 from fastgman.config.presets import PRESETS
 
 DOCS = Path(__file__).parent
@@ -38,7 +39,7 @@ def stats_table() -> list[list[str]]:
     return rows + [[f"`{name}`", *members[name].docstring.split(" ", 1)] for name in fastgman.Stats._fields]
 
 
-TABLES = {"settings": settings_table, "presets": presets_table, "stats": stats_table}
+TABLES = {"settings": settings_table, "presets": presets_table, "stats": stats_table} | pages.TABLES
 
 
 def with_fresh_tables(page: str) -> str:
