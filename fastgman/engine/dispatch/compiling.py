@@ -21,6 +21,8 @@ from .implementations import KERNEL, TWINS, implementation, other_tiles
 from .plan import Runner
 from .signatures import signature_of
 
+_QUIET_SECONDS = 0.5  # before the bar appears
+
 
 class Rehearsal(Runner):
     """One run of a step, in which each kernel that the plan has yet to try starts to compile while its twin runs."""
@@ -68,7 +70,9 @@ class _Compiler(ThreadPoolExecutor):
         self._context = copy_context()  # outside it, launches run and compile as ever
         self._context.run(availability.kernel_module("launching").compile_only.set, True)
         self._context.run(self._mode.__enter__)
-        self._bar = tqdm(desc="compiling kernels", total=0, unit="kernel", leave=False, delay=0.5, disable=not progress)
+        self._bar = tqdm(
+            desc="compiling kernels", total=0, unit="kernel", leave=False, delay=_QUIET_SECONDS, disable=not progress
+        )
 
     def start(self, kernel: Callable[..., Any], args: Sequence[Any]) -> None:
         """Compile what this call would launch, and launch nothing."""

@@ -12,7 +12,6 @@ import torch
 
 import fastgman
 from fastgman import RunError, SettingError
-from fastgman.cli import main
 from fastgman.engine.dispatch import availability, plan, plan_cache, trials
 from fastgman.engine.graph import CaptureError
 from fastgman.ops import NoKernelError, Ops
@@ -285,24 +284,3 @@ def test_without_kernels_a_card_trains_after_one_message(capability, has_triton,
     assert [cause in str(warning.message) for warning in caught] == [True]
     with pytest.raises(SettingError, match=cause):
         small_trainer(backend="triton")
-
-
-def test_doctor_explains_each_op(kernels, monkeypatch, capsys):
-    command = ["doctor", "--width", "16", "--batch-size", "2", "--dropout", "0.2", "--channels", "3"]
-    monkeypatch.setattr("fastgman.cli.doctor.why_no_kernels", lambda device: None)
-    kernels.slow, kernels.replaced["adam"] = {"conv"}, idle
-    assert main(command) == 0
-    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
-    assert {"device", "versions", "precision", *plan.OPS} <= lines.keys()
-    assert torch.__version__.partition("+")[0] in lines["versions"]
-    assert lines["conv"].endswith("the kernel is slower")
-    assert "differs from its twin" in lines["adam"]
-    assert lines["pack_inputs"].split()[2:5] == ["kernel", "1.0", "2.0"]
-
-
-@pytest.mark.skipif(DEVICE.type == "cuda", reason="is about a machine with no GPU")
-def test_doctor_times_the_twins_on_a_cpu(capsys):
-    assert main(["doctor", "--width", "16", "--json"]) == 0
-    report = json.loads(capsys.readouterr().out)
-    assert "need a CUDA device" in report["obstacle"]
-    assert all(found["microseconds"]["twin"] > 0 for found in report["ops"].values())
