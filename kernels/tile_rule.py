@@ -1,35 +1,190 @@
-"""Which tile a product gets."""
+"""Which tile a product gets: of a few that fit the GPU, the one that a small cost model rates fastest.
+
+bench/fit_tiles.py fits the model's weights to timings, and scores its choices.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
+import triton
 from torch import Tensor
 from triton import cdiv
 
 from .launching import block_size
 from .tiles import Product, Tile
 
-PROGRAMS = 256  # about two for each of a large GPU's multiprocessors
+
+class Gpu(NamedTuple):
+    """What the rule knows of a GPU."""
+
+    multiprocessors: int
+    shared_bytes: int  # the most that one program may have
 
 
-def matmul_tile(m: int, n: int, k: int, like: Tensor, copies: int = 1) -> Tile:
-    """For `copies` products [m, k] × [k, n]. wgmma takes 64 rows and 16 columns at least."""
+class Work(NamedTuple):
+    """What a launch's time is made of. The first two terms add up over all programs of the busiest multiprocessor.
+
+    The next three are one warp's work in each wave, since the programs that run at once hide each other's waits.
+    """
+
+    loads: float  # elements of both operands
+    loop_steps: float  # of all warps
+    multiplications: float
+    narrow_loads: float  # elements of a map with too few channels for 16-byte loads
+    scalings: float  # elements that pass through registers to be scaled
+    partials: float  # elements that the second launch adds
+    splits: float  # the length of each such sum
+
+
+H100 = Gpu(multiprocessors=132, shared_bytes=227 * 1024)
+NANOSECONDS = Work(
+    loads=0.0129,
+    loop_steps=12.1,
+    multiplications=0.00116,
+    narrow_loads=0.212,
+    scalings=0.193,
+    partials=0.00241,
+    splits=7.37,
+)
+_REGISTERS = 65536  # of a multiprocessor
+_OTHER_REGISTERS = 64  # roughly what a thread needs beside its share of the accumulator
+_RESERVED_BYTES = 1024  # of shared memory, for each program
+
+
+def gpu_of(like: Tensor) -> Gpu:
+    """The GPU that holds a tensor. Triton's interpreter stands in for an H100."""
+    if triton.knobs.runtime.interpret:
+        return H100
+    return _gpu_at(triton.runtime.driver.active, like.device.index)
+
+
+@cache
+def _gpu_at(driver: Any, index: int) -> Gpu:
+    properties = driver.utils.get_device_properties(index)
+    return Gpu(properties["multiprocessor_count"], properties["max_shared_mem"])
+
+
+def choose_tile(product: Product, like: Tensor, given: Sequence[int] | None = None) -> Tile:
+    """The `given` tile, which may be a list from JSON, or else the rule's for the GPU of `like`."""
+    return ranked_tiles(product, gpu_of(like))[0] if given is None else Tile._make(given)
+
+
+@cache
+def ranked_tiles(product: Product, gpu: Gpu, nanoseconds: Work = NANOSECONDS) -> list[Tile]:
+    """The tiles that the rule considers, the best first."""
+
+    def time_of(tile: Tile) -> float:
+        return sum(amount * cost for amount, cost in zip(work_of(product, tile, gpu), nanoseconds, strict=True))
+
+    tiles = _wgrad_tiles(product, gpu) if product.kind == "wgrad" else _map_tiles(product, gpu)
+    return sorted(_usable(tiles, product, gpu), key=time_of)
+
+
+def work_of(product: Product, tile: Tile, gpu: Gpu) -> Work:
+    """The cost model's terms for one launch."""
+    (grid_x, grid_y, groups), steps = product.schedule(tile)
+    m, n, k = tile.block_m, tile.block_n, tile.block_k
+    programs = cdiv(grid_x * grid_y * groups, gpu.multiprocessors)
+    buffers = min(tile.num_stages, steps) * _stage_bytes(product, tile)
+    by_memory = (gpu.shared_bytes + _RESERVED_BYTES) // (buffers + _RESERVED_BYTES)
+    by_registers = _REGISTERS // (m * n + _OTHER_REGISTERS * 32 * tile.num_warps)
+    waves = cdiv(programs, max(min(by_memory, by_registers), 1))
+    per_warp = waves * steps * k / tile.num_warps
+
+    wgrad = product.kind == "wgrad"
+    narrow = product.kind != "transpose" and product.narrow
+    splits = grid_y if wgrad else 1
+    outputs = groups * 16 * product.shape.hi_channels * product.shape.lo_channels
+    return Work(
+        loads=programs * steps * (m + n) * k,
+        loop_steps=programs * steps * tile.num_warps,
+        multiplications=per_warp * m * n,
+        narrow_loads=per_warp * (n if wgrad else m) * narrow,
+        scalings=per_warp * m * product.scaled,
+        partials=splits * outputs * (splits > 1),
+        splits=splits,
+    )
+
+
+def _map_tiles(product: Product, gpu: Gpu) -> list[Tile]:
+    """For a convolution or a transpose. wgmma takes 64 rows and 16 columns at least."""
+    shape = product.shape
+    transposes = product.kind == "transpose"
+    if product.float32:  # Exact float32 has no tensor cores, and keeps its operands in registers.
+        all_phases = transposes and shape.hi_channels <= 16
+        return [Tile(64, block_size(product.sizes(all_phases)[1], 16, 32), 16, all_phases=all_phases)]
+
+    # Narrow tiles are only for a map too small to fill the GPU with wide ones.
+    rows_each = shape.rows * product.groups / gpu.multiprocessors
+    widths = [128] if rows_each > 128 else [128, 64] if rows_each > 32 else [128, 64, 32]
+    in_channels = shape.lo_channels if transposes else shape.hi_channels
+    forms = [False] * (shape.hi_channels > 16) + [True] * (shape.hi_channels <= 64) if transposes else [False]
+    tiles = []
+    for all_phases in forms:
+        _, n, k = product.sizes(all_phases)
+        block_k, stages = block_size(k, 16, 64), 3
+        # On a large map with few channels, it pays to leave shared memory for more programs at once.
+        if rows_each > 128 and in_channels == 32:
+            block_k, stages = 32, 4
+        elif rows_each > 128 and n <= 16:
+            stages = 2
+        for block_n in (block_size(n, 16, width) for width in widths):
+            tiles += [Tile(block_m, block_n, block_k, 4, stages, all_phases) for block_m in (64, 128)]
+    return tiles
+
+
+def _wgrad_tiles(product: Product, gpu: Gpu) -> list[Tile]:
+    m, n, _ = product.sizes()
+    if product.float32:
+        return [Tile(block_size(m, 16, 32), block_size(n, 16, 64), 16, programs=2 * gpu.multiprocessors)]
+    tiles = []
+    for block_m in (block_size(m, 16, 128), 64):
+        for block_n in (block_size(n, 16, width) for width in (64, 128, 2 * max(block_m, 64))):
+            warps = 8 if block_m * block_n > 128 * 128 else 4
+            for block_k in (64, 128) if block_n == 16 else (64,):
+                for multiple in (1, 2, 4, 8, 16) if n <= 64 else (1, 2, 3, 4):
+                    tiles.append(Tile(block_m, block_n, block_k, warps, programs=multiple * gpu.multiprocessors))
+    return tiles
+
+
+def _stage_bytes(product: Product, tile: Tile) -> int:
+    """Each stage of the pipeline holds both operands in shared memory."""
+    return (tile.block_m + tile.block_n) * tile.block_k * (4 if product.float32 else 2)
+
+
+def _usable(tiles: list[Tile], product: Product, gpu: Gpu) -> list[Tile]:
+    """Those that fit in shared memory, less any that make the same launch as an earlier one."""
+    by_launch: dict[object, Tile] = {}
+    for tile in tiles:
+        if tile.num_stages * _stage_bytes(product, tile) + _RESERVED_BYTES <= gpu.shared_bytes:
+            by_launch.setdefault((tile._replace(programs=0), product.schedule(tile)), tile)
+    return list(by_launch.values())
+
+
+def tiles_to_tune(product_of: Callable[..., Product], *args: Any) -> list[Tile]:
+    """What tuning tries for a call: the rule's best tiles, and the very best also with other pipelines and warps."""
+    product, gpu = product_of(*args), gpu_of(args[0])
+    tiles = ranked_tiles(product, gpu)[:12]
+    for tile in tiles[:3]:
+        pipelines = [(16, 2), (32, 3)] if product.float32 else [(32, 4), (64, 2), (64, 3), (64, 4), (128, 3)]
+        for block_k, stages in pipelines:
+            if block_k <= block_size(product.sizes()[2], 16, 128):
+                tiles.append(tile._replace(block_k=block_k, num_stages=stages))
+        if tile.block_m >= 128:
+            tiles.append(tile._replace(num_warps=8))
+    return _usable(tiles, product, gpu)
+
+
+def matmul_tile(m: int, n: int, k: int, like: Tensor) -> Tile:
+    """For a plain product [m, k] × [k, n] of a few microseconds: the largest tile that still fills the GPU."""
     if like.dtype == torch.float32:
         return Tile(64, block_size(n, 16, 32), 16)
+    multiprocessors = gpu_of(like).multiprocessors
     block_n, block_k = block_size(n, 16, 128), block_size(k, 16, 64)
-    if cdiv(m, 128) * cdiv(n, block_n) * copies >= PROGRAMS:
-        return Tile(128, block_n, block_k, 8 if block_n == 128 else 4)
-    if cdiv(m, 64) * cdiv(n, block_n) * copies >= PROGRAMS // 2:
+    if cdiv(m, 128) * cdiv(n, block_n) >= 2 * multiprocessors:
+        return Tile(128, block_n, block_k, num_warps=8 if block_n == 128 else 4)
+    if cdiv(m, 64) * cdiv(n, block_n) >= multiprocessors:
         return Tile(64, block_n, block_k)
     return Tile(64, min(block_n, 64), block_k)
-
-
-def choose_tile(product: Product, like: Tensor) -> Tile:
-    all_phases = product.kind == "transpose" and product.shape.hi_channels <= 16
-    m, n, k = product.sizes(all_phases)
-    if product.kind != "wgrad":
-        phases = 4 if product.kind == "transpose" and not all_phases else 1
-        return matmul_tile(m, n, k, like, phases * product.groups)._replace(all_phases=all_phases)
-    if product.float32:
-        return Tile(block_size(m, 16, 32), block_size(n, 16, 64), 16, programs=PROGRAMS)
-    if min(m, n) >= 128 and cdiv(m, 128) * cdiv(n, 128) * product.groups >= PROGRAMS // 4:
-        return Tile(128, 128, 64, 8, programs=PROGRAMS)
-    return Tile(block_size(m, 16, 64), block_size(n, 16, 128 if product.scaled else 64), 64, programs=PROGRAMS)

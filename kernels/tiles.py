@@ -56,6 +56,11 @@ class Product(NamedTuple):
         shape = ConvShape(blocks, height, width, batch, blocks * height * width * batch, hi_res.shape[-1], channels)
         return cls(kind, shape, groups, lo_res.dtype == torch.float32)
 
+    @property
+    def narrow(self) -> bool:
+        """Whether the high-resolution map has too few channels for 16-byte loads, as an image has."""
+        return self.shape.hi_channels % 8 != 0
+
     def sizes(self, all_phases: bool = False) -> tuple[int, int, int]:
         """M, N and K of one group's product [M, K] × [K, N], or of one phase's."""
         shape = self.shape

@@ -1,12 +1,11 @@
 """Kernels with planted faults, which the checks must catch."""
 
-from unittest import mock
-
 import torch
 import triton
 import triton.language as tl
 
 from fastgman.kernels.conv import conv
+from fastgman.kernels.launching import launch
 from fastgman.kernels.tiles import Tile
 
 
@@ -14,14 +13,6 @@ from fastgman.kernels.tiles import Tile
 def fill(out, count, STRIDE: tl.constexpr):
     index = tl.arange(0, 16)
     tl.store(out + tl.program_id(0) * STRIDE + index, 1.0, index < count)
-
-
-@triton.jit
-def _product(x, out, SIDE: tl.constexpr, DEPTH: tl.constexpr):
-    rows, depth = tl.arange(0, SIDE), tl.arange(0, DEPTH)
-    left = tl.load(x + rows[:, None] * DEPTH + depth[None, :])
-    right = tl.load(x + depth[:, None] * SIDE + rows[None, :])
-    tl.store(out + rows[:, None] * SIDE + rows[None, :], tl.dot(left, right))
 
 
 @triton.jit
@@ -44,22 +35,29 @@ def does_not_compile():
 
 
 def spills():
-    _hoard[(1,)](torch.zeros(2**14), 2**14, num_warps=1)
+    _hoard[(1,)](torch.zeros(2**11), 2**11, num_warps=1, maxnreg=24)
+
+
+def overflows_the_grid():
+    fill[(1, 2**16)](torch.zeros(16), 16, 0)
+
+
+def does_not_wait():
+    launch(fill, (1,), torch.zeros(16))(torch.zeros(16), 16, 0)
+
+
+def _wide_layer(tile, misalignment=0):
+    hi_res = torch.zeros(8 * 8 * 64 + misalignment, dtype=torch.bfloat16)[misalignment:].view(1, 1, 8, 8, 1, 64)
+    conv(hi_res, hi_res.new_zeros(1, 64, 4, 4, 64), hi_res.new_zeros(1, 1, 4, 4, 1, 64), tile=tile)
 
 
 def overflows_shared_memory():
-    _product[(1,)](torch.zeros(64, 512, dtype=torch.float16), torch.zeros(64, 64), 64, 512, num_warps=8)
-
-
-def _wide_layer(misalignment):
-    hi_res = torch.zeros(8 * 8 * 64 + misalignment, dtype=torch.bfloat16)[misalignment:].view(1, 1, 8, 8, 1, 64)
-    conv(hi_res, hi_res.new_zeros(1, 64, 4, 4, 64), hi_res.new_zeros(1, 1, 4, 4, 1, 64))
+    _wide_layer(Tile(64, 64, 256, num_stages=4))
 
 
 def loads_narrowly():
-    _wide_layer(1)
+    _wide_layer(Tile(64, 32, 32), misalignment=1)
 
 
 def has_too_few_rows():
-    with mock.patch("fastgman.kernels.conv.choose_tile", return_value=Tile(32, 64, 64)):
-        _wide_layer(0)
+    _wide_layer(Tile(32, 64, 64))

@@ -15,18 +15,19 @@ from tests.support.launches import intercepting_launches
 from tests.support.replay import Recording
 
 
-def compiling(launcher, capability):
+def compiling(gpus, *launchers):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.support.compiling", launcher, capability]
+    environment["TRITON_DISABLE_LINE_INFO"] = "1"  # Line numbers take time to compile, and nothing here reads them.
+    command = [sys.executable, "-m", "tests.support.compiling", gpus, *launchers]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("capability", ["80", "90"])
-def test_the_kernels_compile_within_registers_and_shared_memory(capability):
+@pytest.mark.parametrize(("gpus", "capability"), [("consumer,A100", 80), ("H100", 90)])
+def test_the_kernels_compile_within_registers_and_shared_memory(gpus, capability):
     """Every configuration on the oldest Triton, whose limits are the tightest, and those of `mnist` on any other."""
     launcher = "launch_all" if triton.__version__.startswith("3.6") else "launch_mnist"
-    result = compiling(f"tests.kernels.production:{launcher}", capability)
-    assert result.returncode == 0, result.stderr
+    result = compiling(gpus, f"tests.kernels.production:{launcher}")
+    assert result.returncode == 0, result.stdout[-1000:] + result.stderr
     for name in OPS:
         assert f"sm_{capability} fastgman.kernels.{name}." in result.stdout
     for name in ("log_loss", "soft_mean"):
@@ -71,17 +72,19 @@ def test_a_step_is_kernels_alone_and_their_number_does_not_depend_on_the_discrim
     assert "conv_fwd_kernel" in one
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ("does_not_compile", "Loop-carried variable"),
-        ("spills", "spills registers"),
-        ("overflows_shared_memory", "needs too much shared memory"),
-        ("loads_narrowly", "lacks 16-byte loads"),
-        ("has_too_few_rows", "lacks wgmma"),
-    ],
-)
-def test_the_check_fails_on_a_planted_fault(fault, message):
-    result = compiling(f"tests.kernels.planted:{fault}", "90")
-    assert result.returncode != 0
-    assert message in result.stderr.splitlines()[-1]
+def test_the_check_fails_on_each_planted_fault():
+    messages = {
+        "does_not_compile": "Loop-carried variable",
+        "spills": "spills registers",
+        "overflows_shared_memory": "needs too much shared memory",
+        "overflows_the_grid": "too large a grid",
+        "does_not_wait": "does not wait",
+        "loads_narrowly": "lacks 16-byte loads",
+        "has_too_few_rows": "lacks wgmma",
+    }
+    result = compiling("H100", *(f"tests.kernels.planted:{fault}" for fault in messages))
+    failures = [line for line in result.stdout.splitlines() if line.startswith("FAILED")]
+    assert result.returncode == 1
+    assert len(failures) == len(messages), result.stdout + result.stderr
+    for failure, message in zip(failures, messages.values(), strict=True):
+        assert message in failure

@@ -11,7 +11,7 @@ from fastgman.engine.dispatch.availability import load_kernel
 from fastgman.engine.dispatch.plan import OPS
 from fastgman.engine.dispatch.trials import Trial
 from fastgman.engine.step import Engine
-from fastgman.kernels import tile_rule
+from fastgman.kernels.tiles import Tile
 from fastgman.models.state import initial_state
 from fastgman.ops import NoKernelError, Ops
 from fastgman.ops.activations import Activation
@@ -24,9 +24,11 @@ HALF = torch.bfloat16 if DEVICE.type == "cuda" else torch.float16  # the interpr
 LAYERS = [name for name in OPS if name not in ("interpolate", "gather", "uniform", "dropout_masks", "loss", "adam")]
 
 
-def check(name, *args):
+def check(name, *args, **options):
     half = any(getattr(leaf, "dtype", None) == HALF for leaf in torch.utils._pytree.tree_leaves(args))
-    error = Trial(getattr(Ops(), name), args).error_of(load_kernel(name), twice=DEVICE.type == "cuda")
+    error = Trial(getattr(Ops(), name), args).error_of(
+        partial(load_kernel(name), **options), twice=DEVICE.type == "cuda"
+    )
     assert error <= (torch.finfo(HALF).eps if half else 2e-5), name
 
 
@@ -75,14 +77,21 @@ def zeros(*shape, dtype=HALF):
     return torch.zeros(shape, dtype=dtype, device=DEVICE)
 
 
-@pytest.mark.parametrize(("hi_res", "lo_res", "batch"), [(1, 32, 37), (8, 130, 9), (72, 16, 11)])
-def test_the_tiles_of_large_layers_on_maps_that_are_not_square(hi_res, lo_res, batch, monkeypatch):
-    monkeypatch.setattr(tile_rule, "PROGRAMS", 8)
+@pytest.mark.parametrize(
+    ("hi_res", "lo_res", "batch", "tile"),
+    [
+        (1, 32, 37, Tile(128, 16, 32, all_phases=True, programs=64)),
+        (8, 130, 9, Tile(128, 128, 128, all_phases=True, programs=8)),
+        (72, 16, 11, Tile(128, 256, 64, programs=1)),
+        (20, 24, 5, Tile(64, 64, 64, all_phases=True, programs=12)),
+    ],
+)
+def test_the_tiles_of_large_layers_on_maps_that_are_not_square(hi_res, lo_res, batch, tile):
     x, y, weight = zeros(1, 2, 4, 8, batch, hi_res), zeros(1, 2, 2, 4, batch, lo_res), zeros(1, lo_res, 4, 4, hi_res)
     scale = zeros(1, 2, batch, dtype=torch.float32)
-    check("conv", x, weight, y, zeros(1, lo_res), Activation(0.2))
-    check("conv_transpose", y, weight, x, Activation(0.2, activations=x.clone()))
-    check("weight_gradient", x, y, weight.float(), scale, scale, zeros(1, lo_res).float())
+    check("conv", x, weight, y, zeros(1, lo_res), Activation(0.2), tile=tile)
+    check("conv_transpose", y, weight, x, Activation(0.2, activations=x.clone()), tile=tile)
+    check("weight_gradient", x, y, weight.float(), scale, scale, zeros(1, lo_res).float(), tile=list(tile))
 
 
 @pytest.mark.parametrize(("size", "channels", "length"), [((5, 5), 24, 17), ((6, 12), 3, 5), ((2, 3), 16, 1100)])

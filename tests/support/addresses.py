@@ -1,6 +1,7 @@
 """Catches the memory faults that Triton's interpreter lets pass."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -57,7 +58,10 @@ def checking_addresses():
         original(tensor, scope)
         scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
 
+    # The interpreter tests each integer operation for overflow, and drops the result unless it is debugging.
+    options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
     with (
+        mock.patch.object(interpreter.interpreter_builder, "options", options),
         mock.patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         mock.patch.object(InterpretedFunction, "__call__", call),
         intercepting_launches(on_launch),

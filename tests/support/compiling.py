@@ -1,14 +1,18 @@
 """Compiles kernels for GPUs that are not here. Run it as a process of its own, without TRITON_INTERPRET.
 
-    python -m tests.support.compiling MODULE:FUNCTION CAPABILITY...
+    python -m tests.support.compiling GPU[,GPU...] MODULE:FUNCTION...
 
-FUNCTION makes the real launches, on CPU tensors, so that what is compiled is what production specialises.
+Each FUNCTION makes real launches, so that what is compiled is what production specialises. It prints a line for each
+kernel, and one that starts with FAILED for each FUNCTION that has a fault.
 """
 
 import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from math import gcd
 from pathlib import Path
 from pkgutil import resolve_name
@@ -22,12 +26,21 @@ from fastgman.kernels.tiles import ConvShape
 
 from .launches import intercepting_launches
 
-SHARED_BYTES = 99 * 1024  # what a block may have on consumer GPUs
 
-
+@dataclass(frozen=True)
 class AbsentGpu:
-    def __init__(self, capability):
-        self.capability = capability
+    """Stands in for Triton's driver."""
+
+    capability: int
+    multiprocessors: int
+    shared_bytes: int
+
+    @property
+    def utils(self):
+        return self
+
+    def get_device_properties(self, device):
+        return {"multiprocessor_count": self.multiprocessors, "max_shared_mem": self.shared_bytes}
 
     def get_current_device(self):
         return self.capability  # Triton keeps compiled kernels by device
@@ -37,6 +50,13 @@ class AbsentGpu:
 
     def get_current_target(self):
         return GPUTarget("cuda", self.capability, 32)
+
+
+GPUS = {
+    "consumer": AbsentGpu(80, 82, 99 * 1024),  # An RTX 3090's sizes. It runs code for sm_80, which saves compiling.
+    "A100": AbsentGpu(80, 108, 163 * 1024),
+    "H100": AbsentGpu(90, 132, 227 * 1024),
+}
 
 
 def resources(compiled):
@@ -78,30 +98,37 @@ def check_wide_layer(name, compiled, arguments):
     return " wide"
 
 
-def main(launcher, *capabilities):
-    def compile_only(launch, kernel, grid, args, kwargs):
-        options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
-        given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
-        arguments = {name: given[name] for name in kernel.arg_names}
-        if (key := configuration(kernel, arguments, options)) in seen:
-            return
-        seen.add(key)
+def check_launch(gpu, shared_needs, launch, kernel, grid, args, kwargs):
+    """`shared_needs` has the shared memory of each configuration that has been compiled."""
+    options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
+    given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
+    arguments = {name: given[name] for name in kernel.arg_names}
+    name = f"{kernel.fn.__module__}.{kernel.fn.__name__}"
+    key = gpu.capability, *configuration(kernel, arguments, options)
+    assert all(size < 2**16 for size in grid[1:]), f"{name} has too large a grid"
+    if key not in shared_needs:
         compiled = kernel.run(**arguments, grid=grid, warmup=True, **options)
-        name, used = f"{kernel.fn.__module__}.{kernel.fn.__name__}", resources(compiled)
-        print(
-            f"sm_{compiled.metadata.target.arch} {name}{check_wide_layer(name, compiled, arguments)} {used}", flush=True
-        )
+        shared_needs[key], used = compiled.metadata.shared, resources(compiled)
+        blocks = [arg for name, arg in arguments.items() if name.startswith("BLOCK")]
+        print(f"sm_{gpu.capability} {name}{check_wide_layer(name, compiled, arguments)} {blocks} {used}", flush=True)
         waits = "griddepcontrol.wait" in compiled.asm["ptx"]
         assert waits or not compiled.metadata.launch_pdl, f"{name} does not wait for the previous kernel"
-        assert used["STACK"] == 0, f"{name} spills registers"
-        assert compiled.metadata.shared <= SHARED_BYTES, f"{name} needs too much shared memory"
+        assert used["STACK"] == 0, f"{name} with {blocks} spills registers"
+    assert shared_needs[key] <= gpu.shared_bytes, f"{name} needs too much shared memory"
 
-    for capability in capabilities:
-        seen = set()
-        triton.runtime.driver.set_active(AbsentGpu(int(capability)))
-        with intercepting_launches(compile_only):
-            resolve_name(launcher)()
+
+def main(gpus, *launchers):
+    shared_needs, failed = {}, False
+    for gpu, launcher in product(gpus.split(","), launchers):
+        triton.runtime.driver.set_active(GPUS[gpu])
+        try:
+            with intercepting_launches(partial(check_launch, GPUS[gpu], shared_needs)):
+                resolve_name(launcher)()
+        except (AssertionError, triton.CompilationError) as fault:
+            print(f"FAILED {launcher} on {gpu}: {' '.join(str(fault).split())}", flush=True)
+            failed = True
+    return failed
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))
