@@ -163,6 +163,20 @@ def _usable(tiles: list[Tile], product: Product, gpu: Gpu) -> list[Tile]:
     return list(by_launch.values())
 
 
+def tiles_to_time(product_of: Callable[..., Product], *args: Any) -> list[Tile]:
+    """What the plan times beside the rule's choice: the runner-up, and another form of a scaled weight gradient."""
+    product, gpu = product_of(*args), gpu_of(args[0])
+    tiles = ranked_tiles(product, gpu)[1:2]
+    if product.scaled and not product.float32:
+        plain = ranked_tiles(product._replace(scaled=False, bias=False), gpu)[0]
+        if product.narrow:  # Its patches pass through registers anyway.
+            block_n = block_size(product.sizes()[1] + product.bias, 16, 128)
+            tiles.append(plain._replace(block_n=block_n, block_k=64, scales_patches=True))
+        else:
+            tiles.append(plain._replace(prescales=True))
+    return tiles
+
+
 def tiles_to_tune(product_of: Callable[..., Product], *args: Any) -> list[Tile]:
     """What tuning tries for a call: the rule's best tiles, and the very best also with other pipelines and warps."""
     product, gpu = product_of(*args), gpu_of(args[0])

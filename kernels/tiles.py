@@ -18,6 +18,8 @@ class Tile(NamedTuple):
     num_stages: int = 3
     all_phases: bool = False  # A transpose has its four phases side by side in the tile's columns.
     programs: int = 0  # A weight gradient splits its sum until it has at most this many programs.
+    prescales: bool = False  # A launch before it scales the low-resolution map, and sums it for the bias.
+    scales_patches: bool = False  # It scales the patches instead, and one more column of them serves the bias.
 
     @property
     def launch_args(self) -> dict[str, int]:
@@ -80,6 +82,10 @@ class Product(NamedTuple):
         if self.kind != "wgrad":
             phases = 4 if self.kind == "transpose" and not tile.all_phases else 1
             return (tiles_m, phases * tiles_n, self.groups), steps
-        tiles = tiles_m * (tiles_n + self.bias)  # One more column of programs sums for the bias.
+        if self.bias and tile.scales_patches:
+            tiles_n = cdiv(n + 1, tile.block_n)
+        elif self.bias and not tile.prescales:
+            tiles_n += 1  # One more column of programs sums for the bias.
+        tiles = tiles_m * tiles_n
         steps_each = cdiv(steps, max(tile.programs // (tiles * self.groups), 1))
         return (tiles, cdiv(steps, steps_each), self.groups), steps_each

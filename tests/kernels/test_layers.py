@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bench.workloads import WORKLOADS
-from fastgman.engine.dispatch.availability import load_kernel
+from fastgman.engine.dispatch.availability import kernel_module, load_kernel
 from fastgman.engine.dispatch.plan import OPS
 from fastgman.engine.dispatch.trials import Trial
 from fastgman.engine.step import Engine
@@ -17,8 +17,9 @@ from fastgman.ops import NoKernelError, Ops
 from fastgman.ops.activations import Activation
 from fastgman.ops.batch_norm import Norm
 from fastgman.utils.devices import deterministic_mode
+from tests.support.addresses import only_the_last_program
 from tests.support.backends import feed_of, uncaptured
-from tests.support.common import DEVICE, small_spec
+from tests.support.common import DEVICE, assert_near, small_spec
 
 HALF = torch.bfloat16 if DEVICE.type == "cuda" else torch.float16  # the interpreter gets bf16 wrong
 LAYERS = [name for name in OPS if name not in ("interpolate", "gather", "uniform", "dropout_masks", "loss", "adam")]
@@ -94,6 +95,19 @@ def test_the_tiles_of_large_layers_on_maps_that_are_not_square(hi_res, lo_res, b
     check("weight_gradient", x, y, weight.float(), scale, scale, zeros(1, lo_res).float(), tile=list(tile))
 
 
+@pytest.mark.parametrize(
+    ("hi_res", "lo_res", "has_bias"), [(1, 24, True), (3, 8, False), (12, 8, True), (8, 130, True)]
+)
+def test_the_other_forms_of_a_scaled_weight_gradient(hi_res, lo_res, has_bias):
+    x, y = zeros(2, 2, 4, 6, 7, hi_res), zeros(2, 2, 2, 3, 7, lo_res)
+    bias = (zeros(2, 2, 7).float(), zeros(2, lo_res).float()) if has_bias else ()
+    args = x, y, zeros(2, lo_res, 4, 4, hi_res).float(), zeros(2, 2, 7).float(), *bias
+    tile = kernel_module("weight_gradient").variants(*args)[-1]
+    assert tile.prescales if hi_res == 8 else tile.scales_patches
+    for programs in (1, 64):
+        check("weight_gradient", *args, tile=tile._replace(programs=programs))
+
+
 @pytest.mark.parametrize(("size", "channels", "length"), [((5, 5), 24, 17), ((6, 12), 3, 5), ((2, 3), 16, 1100)])
 def test_a_first_map_of_any_size(size, channels, length):
     x, weight = zeros(1, 2, *size, 35, channels), zeros(*size, channels, length)
@@ -109,6 +123,25 @@ def test_a_nan_passes_through_relu_and_batch_norm():
     norm = Norm(*zeros(2, 16).float(), *zeros(2, 2, 16).float(), torch.zeros_like(x), torch.zeros_like(x))
     load_kernel("transpose_norm")(y, zeros(1, 16, 4, 4, 16), norm)
     assert all(tensor.isnan().all() for tensor in (y, norm.activations, norm.running))
+
+
+@pytest.mark.skipif(DEVICE.type == "cuda", reason="runs single programs in the interpreter")
+def test_the_last_programs_on_the_largest_maps_stay_in_bounds_and_are_right():
+    """Only the pages that are touched exist. The ends of the maps are compared with the twins on those ends alone."""
+    batch, source = 60, torch.Generator().manual_seed(0)
+    x, y = (torch.empty(1, 2, side, side, batch, c, dtype=HALF) for side, c in ((512, 32), (256, 128)))
+    weight = torch.randn(1, 128, 4, 4, 32, generator=source).to(HALF) / 16
+    assert 2**29 < x.numel() == y.numel() < 2**30
+    ends = x[:, -1:, -6:, -6:], y[:, -1:, -3:, -3:]
+    for name, (given, out), (given_end, out_end) in (("conv", (x, y), ends), ("conv_transpose", (y, x), ends[::-1])):
+        given_end.normal_(generator=source)
+        wanted = torch.empty(out_end.shape)
+        getattr(Ops(), name)(given_end.float(), weight.float(), wanted)
+        with only_the_last_program():
+            load_kernel(name)(given, weight, out, tile=Tile(64, 128, 64))
+        # The transpose's last program makes the even rows and columns.
+        last = (..., -1, -1, slice(None), slice(None)) if name == "conv" else (..., -2, -2, slice(None), slice(None))
+        assert_near(out_end[last].float(), wanted[last], 1e-3, name)
 
 
 def test_a_map_too_large_for_32_bit_offsets_is_left_to_the_twin():

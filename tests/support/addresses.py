@@ -68,3 +68,21 @@ def checking_addresses():
         mock.patch.multiple(InterpreterBuilder, create_masked_load=load, create_masked_store=store),
     ):
         yield
+
+
+@contextmanager
+def only_the_last_program():
+    """Each launch runs one program, the last of its grid."""
+    from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+
+    def run(executor, *args, original=GridExecutor.__call__, **kwargs):
+        grid, executor.grid = (*executor.grid, 1, 1)[:3], (1,)
+
+        def place(builder, *_):
+            builder.grid_dim, builder.grid_idx = grid, tuple(size - 1 for size in grid)
+
+        with mock.patch.object(InterpreterBuilder, "set_grid_idx", place):
+            original(executor, *args, **kwargs)
+
+    with mock.patch.object(GridExecutor, "__call__", run):
+        yield
