@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import torch
 import triton
 from torch import Tensor
-from triton import cdiv
 
 from .launching import block_size
-from .tiles import Product, Tile
+from .tiles import Product, Tile, cdiv
 
 
 class Gpu(NamedTuple):

@@ -5,7 +5,11 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from triton import cdiv
+
+
+def cdiv(size: int, block: int) -> int:
+    """As triton.cdiv, which takes microseconds when it is called outside a kernel."""
+    return -(-size // block)
 
 
 class Tile(NamedTuple):

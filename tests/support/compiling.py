@@ -105,6 +105,12 @@ def check_launch(gpu, shared_needs, launch, kernel, grid, args, kwargs):
     arguments = {name: given[name] for name in kernel.arg_names}
     name = f"{kernel.fn.__module__}.{kernel.fn.__name__}"
     key = gpu.capability, *configuration(kernel, arguments, options)
+    if gpu.capability < 90 and arguments.get("BLOCK_M", 0) * arguments.get("BLOCK_N", 0) < 128 * 128:
+        key = (
+            gpu.capability,
+            kernel,
+            getattr(tree_leaves(arguments)[0], "dtype", None),
+        )  # Small tiles have room to spare.
     assert all(size < 2**16 for size in grid[1:]), f"{name} has too large a grid"
     if key not in shared_needs:
         compiled = kernel.run(**arguments, grid=grid, warmup=True, **options)
