@@ -148,7 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("timings", type=Path)
     parser.add_argument("--record", action="store_true", help="time the tiles on this GPU into a new file")
-    parser.add_argument("--gpu", type=int, nargs=2, default=H100, metavar=("MULTIPROCESSORS", "SHARED_BYTES"))
+    parser.add_argument("--gpu", type=int, nargs=3, default=H100, metavar=Gpu._fields, help="if not an H100's")
     args = parser.parse_args()
     gpu = Gpu(*args.gpu)
     if args.record:

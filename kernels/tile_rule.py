@@ -20,6 +20,7 @@ class Gpu(NamedTuple):
 
     multiprocessors: int
     shared_bytes: int  # the most that one program may have
+    capability: int  # such as 90
 
 
 class Work(NamedTuple):
@@ -37,7 +38,7 @@ class Work(NamedTuple):
     splits: float  # the length of each such sum
 
 
-H100 = Gpu(multiprocessors=132, shared_bytes=227 * 1024)
+H100 = Gpu(multiprocessors=132, shared_bytes=227 * 1024, capability=90)
 NANOSECONDS = Work(
     loads=0.0129,
     loop_steps=12.1,
@@ -56,13 +57,14 @@ def gpu_of(like: Tensor) -> Gpu:
     """The GPU that holds a tensor. Triton's interpreter stands in for an H100."""
     if triton.knobs.runtime.interpret:
         return H100
-    return _gpu_at(triton.runtime.driver.active, like.device.index)
+    return _gpu_at(triton.runtime.driver.active, like.device)
 
 
 @cache
-def _gpu_at(driver: Any, index: int) -> Gpu:
-    properties = driver.utils.get_device_properties(index)
-    return Gpu(properties["multiprocessor_count"], properties["max_shared_mem"])
+def _gpu_at(driver: Any, device: torch.device) -> Gpu:
+    properties = driver.utils.get_device_properties(device.index)
+    major, minor = driver.get_device_capability(device.index)
+    return Gpu(properties["multiprocessor_count"], properties["max_shared_mem"], 10 * major + minor)
 
 
 def choose_tile(product: Product, like: Tensor, given: Sequence[int] | None = None) -> Tile:
@@ -130,7 +132,8 @@ def _map_tiles(product: Product, gpu: Gpu) -> list[Tile]:
         elif rows_each > 128 and n <= 16:
             stages = 2
         for block_n in (block_size(n, 16, width) for width in widths):
-            tiles += [Tile(block_m, block_n, block_k, 4, stages, all_phases) for block_m in (64, 128)]
+            for block_m in (64, 128):
+                tiles.append(Tile(block_m, block_n, block_k, _warps(block_m, block_n, gpu), stages, all_phases))
     return tiles
 
 
@@ -141,11 +144,16 @@ def _wgrad_tiles(product: Product, gpu: Gpu) -> list[Tile]:
     tiles = []
     for block_m in (block_size(m, 16, 128), 64):
         for block_n in (block_size(n, 16, width) for width in (64, 128, 2 * max(block_m, 64))):
-            warps = 8 if block_m * block_n > 128 * 128 else 4
+            warps = _warps(block_m, block_n, gpu)
             for block_k in (64, 128) if block_n == 16 else (64,):
                 for multiple in (1, 2, 4, 8, 16) if n <= 64 else (1, 2, 3, 4):
                     tiles.append(Tile(block_m, block_n, block_k, warps, programs=multiple * gpu.multiprocessors))
     return tiles
+
+
+def _warps(block_m: int, block_n: int, gpu: Gpu) -> int:
+    """The fewest whose registers hold the tile. Hopper's wgmma needs none for the operands."""
+    return 4 if block_m * block_n <= (128 * 128 if gpu.capability == 90 else 128 * 64) else 8
 
 
 def _stage_bytes(product: Product, tile: Tile) -> int:

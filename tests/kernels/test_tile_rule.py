@@ -11,7 +11,7 @@ from fastgman.engine.dispatch.availability import kernel_module
 from fastgman.kernels.tile_rule import H100, NANOSECONDS, Gpu, Work, ranked_tiles, work_of
 from fastgman.kernels.tiles import ConvShape, Product
 
-CONSUMER = Gpu(multiprocessors=82, shared_bytes=99 * 1024)
+CONSUMER = Gpu(multiprocessors=82, shared_bytes=99 * 1024, capability=86)
 
 
 def product_of(kind, blocks, height, width, batch, hi_res, lo_res, groups, float32=False, scaled=False):

@@ -42,6 +42,9 @@ class AbsentGpu:
     def get_device_properties(self, device):
         return {"multiprocessor_count": self.multiprocessors, "max_shared_mem": self.shared_bytes}
 
+    def get_device_capability(self, device):
+        return divmod(self.capability, 10)
+
     def get_current_device(self):
         return self.capability  # Triton keeps compiled kernels by device
 
@@ -106,11 +109,8 @@ def check_launch(gpu, shared_needs, launch, kernel, grid, args, kwargs):
     name = f"{kernel.fn.__module__}.{kernel.fn.__name__}"
     key = gpu.capability, *configuration(kernel, arguments, options)
     if gpu.capability < 90 and arguments.get("BLOCK_M", 0) * arguments.get("BLOCK_N", 0) < 128 * 128:
-        key = (
-            gpu.capability,
-            kernel,
-            getattr(tree_leaves(arguments)[0], "dtype", None),
-        )  # Small tiles have room to spare.
+        # Small tiles have room to spare, so on the older GPUs one of each kernel and type stands for all.
+        key = gpu.capability, kernel, getattr(tree_leaves(arguments)[0], "dtype", None)
     assert all(size < 2**16 for size in grid[1:]), f"{name} has too large a grid"
     if key not in shared_needs:
         compiled = kernel.run(**arguments, grid=grid, warmup=True, **options)
