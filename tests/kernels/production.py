@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import torch
 
-from bench.workloads import LIGHT_WORKLOADS, WORKLOADS, images_for
+from bench.fit_tiles import calls_of_a_step
+from bench.workloads import WORKLOADS, images_for
 from fastgman import Config, register_aggregate
 from fastgman.config.schedules import SCHEDULED
 from fastgman.config.settings import AUGMENTATIONS
 from fastgman.data.feeds import Resident
-from fastgman.engine.dispatch.availability import load_kernel
+from fastgman.engine.dispatch.availability import kernel_module, load_kernel
 from fastgman.engine.dispatch.plan import OPS
 from fastgman.engine.sampler import Sampler
 from fastgman.engine.step import Engine
@@ -19,6 +20,7 @@ from fastgman.method.stats import Stats
 from fastgman.models.networks import Networks
 from fastgman.models.state import initial_state, tensors_of
 from fastgman.ops import Ops
+from fastgman.ops.batch_norm import Norm
 from fastgman.ops.losses import GeneratorSide
 from tests.support.backends import feed_of
 from tests.support.common import small_spec, spec_for
@@ -32,15 +34,16 @@ def engine_on_kernels(spec, dtype=torch.bfloat16, device="cpu"):
 
 
 def launch_mnist():
-    engine_on_kernels(WORKLOADS["mnist"]).step()
+    engine_on_kernels(WORKLOADS["mnist"], device="meta").step()
     gradients = torch.zeros(5, 1, 32, 32, 20, 1, dtype=torch.bfloat16)
     KERNELS.penalty(WORKLOADS["default"].penalty, gradients, gradients, torch.zeros(5))
     _launch_public_ops(1)
 
 
 def launch_all():
-    for workload in LIGHT_WORKLOADS.values():
-        engine_on_kernels(replace(workload, config=replace(workload.config, critic_steps=1))).step()
+    for workload in WORKLOADS.values():
+        spec = replace(workload, config=replace(workload.config, critic_steps=1))
+        engine_on_kernels(spec, device="meta").step()
     # Triton compiles a size of 1 as a constant, so a lone discriminator on one image is a case of its own.
     engine_on_kernels(small_spec(discriminators=1, batch_size=1, width=64), torch.float32).step()
 
@@ -53,8 +56,28 @@ def launch_all():
         KERNELS.loss(spec.new_game(number), logits, logits, torch.zeros(count, 2, 100), side)
 
     launch_options()
+    launch_other_forms()
+    launch_first_maps()
     launch_sampler()
     _launch_public_ops(6)
+
+
+def launch_other_forms():
+    """Of the discriminators' weight gradients, which the plan times against the rule's choice."""
+    for name, args in calls_of_a_step(WORKLOADS["mnist"]).values():
+        for tile in kernel_module(name).variants(*args):
+            if tile.prescales or tile.scales_patches:
+                load_kernel(name)(*args, tile=tile)
+
+
+def launch_first_maps():
+    """The largest, whose grid is long, and one with the labels of 1,000 classes."""
+    for side, length, dtype in ((63, 100, torch.float32), (5, 1100, torch.bfloat16)):
+        with torch.device("meta"):
+            x, weight = torch.empty(1, 2, side, side, 16, 1024, dtype=dtype), torch.empty(side, side, 1024, length)
+            latents, norm = torch.empty(32, length), Norm(*torch.empty(2, 1024), *torch.empty(2, 2, 1024), x, x)
+        KERNELS.project_norm(latents, weight.to(dtype), norm)
+        KERNELS.project_gradient(x, latents, weight)
 
 
 def launch_sampler():
