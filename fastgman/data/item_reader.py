@@ -1,6 +1,7 @@
 """Images that come one at a time: a first pass looks them over, and a second brings them to one shape."""
 
 import os
+import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,9 +23,10 @@ Result = TypeVar("Result")
 
 _IN_FLIGHT, _IN_A_TASK, _MOST_THREADS = 128, 8, 16
 # Opening an image of up to this many pixels costs as much as decoding it. So it is decoded once and kept, and on no
-# other thread, since threads would only wait for the interpreter.
+# other thread, since threads would only wait for the GIL.
 _SMALL = 96 * 96
 _MOST_KEPT_BYTES = 2**29
+_SLOW_SECONDS = 1e-3  # for each small image: the disk is cold or remote, and threads can wait for it together
 _NAMED_SKIPS = 10
 
 
@@ -44,7 +46,7 @@ class ItemReader:
     ) -> None:
         self._items, self._skip_bad, self._progress = items, skip_bad, progress
         self._clips = given_range is not None
-        self._room, self._any_large, self._any_bright = _MOST_KEPT_BYTES, False, False
+        self._room, self._uses_threads, self._any_bright = _MOST_KEPT_BYTES, False, False
         self.bad: dict[int, str] = {}  # each skipped item's place, and its name with the reason
         self.shapes: list[tuple[int, ...]] = []
         self._kept: list[Raster | None] = []
@@ -89,7 +91,8 @@ class ItemReader:
         with opened(item) as header:
             is_bytes = number_type(header.dtype) == "uint8"
             is_small = header.shape[1] * header.shape[2] <= _SMALL
-            self._any_large |= not is_small
+            if not is_small:
+                self._uses_threads = True
             keeps = is_small and self._room > 0
             measures = not (is_bytes and self._any_bright)  # one bright 8-bit image settles the range of all
             # With skip_bad every fault must show now, so that a bad image has no say in the set's shape.
@@ -125,7 +128,7 @@ class ItemReader:
         label: str,
         total: int | None,
     ) -> Iterator[Result]:
-        """The results in order. Large images go to a pool of threads: decoders let go of the interpreter."""
+        """The results in order. Large or slow images go to a pool of threads, since decoders release the GIL."""
 
         def attempt(item: Any) -> Result | Exception:
             try:
@@ -138,11 +141,12 @@ class ItemReader:
             tqdm(desc=label, total=total, unit="image", delay=1, leave=False, disable=not self._progress) as bar,
             closing(items),
         ):
+            done, start = 0, time.perf_counter()
             # The first chunk is short, because it runs before anything is known of the images' size.
             while chunk := list(islice(items, _IN_FLIGHT if self.shapes else 1)):
                 places, names, batch = zip(*chunk, strict=True)
                 tasks = (batch[first : first + _IN_A_TASK] for first in range(0, len(batch), _IN_A_TASK))
-                each = pool.map if self._any_large else map
+                each = pool.map if self._uses_threads else map
                 results: Iterable[Any] = chain.from_iterable(each(lambda task: list(map(attempt, task)), tasks))
                 for place, name, result in zip(places, names, results, strict=True):
                     if isinstance(result, Exception):
@@ -150,6 +154,8 @@ class ItemReader:
                     else:
                         yield result
                 bar.update(len(chunk))
+                done += len(chunk)
+                self._uses_threads |= done > _IN_FLIGHT and time.perf_counter() - start > done * _SLOW_SECONDS
 
     def _reject(self, place: int, name: str, error: Exception) -> None:
         why = str(error) or type(error).__name__

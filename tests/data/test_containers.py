@@ -149,6 +149,18 @@ def test_a_folder_of_tars_is_one_set(tmp_path):
     assert_holds(write(tmp_path, {"0.tar": tar(shards[0]), "1.tgz": tar(shards[1], "w:gz")}), COLOUR, DIGITS)
 
 
+def test_an_npz_may_hold_an_array_for_each_image(tmp_path):
+    np.savez(tmp_path / "a.npz", *PHOTOS)
+    assert_holds(tmp_path / "a.npz", COLOUR, None)
+
+
+def test_a_table_beside_a_stack_of_images_is_not_one_of_them(tmp_path):
+    with pytest.warns(UserWarning, match=r"what is in codes\.npy"):
+        assert torch.equal(
+            load_images(write(tmp_path, {"a.npy": PHOTOS, "codes.npy": FLAT.T[:99].repeat(2, 1)})), COLOUR
+        )
+
+
 def test_a_compressed_tar_is_read_through_once_whatever_its_order(tmp_path, monkeypatch):
     write(tmp_path, {"a.tgz": tar({f"{index:03}.png": png(PHOTOS[0]) for index in reversed(range(40))}, "w:gz")})
     rewinds, rewind = [], gzip._GzipReader._rewind

@@ -23,10 +23,15 @@ def read(name: str, opener: Opener) -> Contents:
             is_large = node.ndim >= 3 and node.nbytes >= LARGE_ARRAY
             arrays[key] = Stored(node.shape, partial(Stream, partial(rows, key)) if is_large else partial(whole, key))
 
+    def read_each(keys: list[str]) -> Iterator[np.ndarray]:
+        with parsing(name), opener() as file, h5py.File(file, "r") as root:
+            for key in keys:
+                check_fits_memory(root[key].nbytes, key)
+                yield root[key][()]
+
     def whole(key: str) -> np.ndarray:
-        with opener() as file, h5py.File(file, "r") as root:
-            check_fits_memory(root[key].nbytes, key)
-            return root[key][()]
+        (array,) = read_each([key])
+        return array
 
     def rows(key: str) -> Iterator[tuple[str, np.ndarray]]:
         with parsing(name), opener() as file, h5py.File(file, "r") as root:
@@ -39,4 +44,4 @@ def read(name: str, opener: Opener) -> Contents:
 
     with opener() as file, h5py.File(file, "r") as root:
         root.visititems(add)
-    return contents_of_arrays(arrays)
+    return contents_of_arrays(arrays, read_each)

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from ...errors import DataError
 from ..array_layout import CHANNELS
-from ..contents import Contents, RawLabels, is_held_out, listed, no_images, training_split
+from ..contents import Contents, RawLabels, Stream, is_held_out, listed, no_images, training_split
+from ..folder_labels import labels_of_folders
 
 _IMAGE_NAMES = ("images", "x_train", "train_images")
 _LABEL_NAMES = ("labels", "label", "y_train", "train_labels", "y", "targets")
@@ -26,15 +27,17 @@ class Stored(NamedTuple):
     read: Callable[[], Any]
 
 
-def contents_of_arrays(arrays: dict[str, Stored]) -> Contents:
-    """Of a file with one array of images, or else with one array for each image."""
+def contents_of_arrays(arrays: dict[str, Stored], read_each: Callable[[list[str]], Iterator[np.ndarray]]) -> Contents:
+    """Of a file with one array of images, or else with one for each image, which `read_each` gives in one opening."""
     candidates = [key for key in arrays if image_count(arrays[key].shape) and not is_label_name(key)]
-    keys = named_as_images(arrays) or candidates or list(arrays)[:1] * (len(arrays) == 1)
+    # A lone array may have any shape, as the samples of a user's own networks do.
+    keys = list(arrays) if len(arrays) == 1 else named_as_images(arrays) or candidates
     if not keys:
         shapes = listed([f"{key} {array.shape}" for key, array in arrays.items()])
         return no_images(f"none of its arrays is [n, H, W], [n, C, H, W] or [n, H, W, C]: {shapes}")
     if all(is_one_image(arrays[key].shape) for key in keys):
-        return Contents(lambda: [(key, arrays[key].read()) for key in keys], count=len(keys))
+        items = Stream(lambda: zip(keys, read_each(keys), strict=True))
+        return Contents(lambda: items, lambda: labels_of_folders(keys), len(keys))
     if len(keys := training_split(keys)) > 1:
         raise DataError(f"which of its arrays ({listed(keys)}) holds the images is not clear; name it 'images'")
     return contents_of_stack(arrays, keys[0])

@@ -34,14 +34,20 @@ def read_npy(name: str, opener: Opener) -> Contents:
 
 
 def read_npz(name: str, opener: Opener) -> Contents:
-    def read(member: str) -> np.ndarray:
-        with opener() as file, ZipFile(file) as archive:
-            check_fits_memory(archive.getinfo(member).file_size, member)
-            return npy.read_array(archive.open(member), allow_pickle=False)
+    def read_each(keys: list[str]) -> Iterator[np.ndarray]:
+        with parsing(name), opener() as file, ZipFile(file) as archive:
+            for key in keys:
+                check_fits_memory(archive.getinfo(f"{key}.npy").file_size, key)
+                yield npy.read_array(archive.open(f"{key}.npy"), allow_pickle=False)
+
+    def whole(key: str) -> np.ndarray:
+        (array,) = read_each([key])
+        return array
 
     with opener() as file, ZipFile(file) as archive:
-        shapes = {member: _header(archive.open(member))[0] for member in archive.namelist() if member.endswith(".npy")}
-    return contents_of_arrays({member[:-4]: Stored(shape, partial(read, member)) for member, shape in shapes.items()})
+        keys = [member.removesuffix(".npy") for member in archive.namelist() if member.endswith(".npy")]
+        arrays = {key: Stored(_header(archive.open(f"{key}.npy"))[0], partial(whole, key)) for key in keys}
+    return contents_of_arrays(arrays, read_each)
 
 
 def in_folder(files: Files) -> dict[str, Contents]:
@@ -52,8 +58,11 @@ def in_folder(files: Files) -> dict[str, Contents]:
         others = [key for key in keys if key not in named and not is_held_out(key)]
         warn_passed_over([f"{key}.npy" for key in others if image_count(arrays[key].shape)])
         keys = named
-    if len(keys) == 1 and len(arrays[keys[0]].shape) == 2:  # far likelier a table than a set of one image
-        return {}
+    # Alone, or beside a stack, an array of two axes is far likelier a table than an image.
+    if len(keys) == 1 or any(image_count(arrays[key].shape) > 1 for key in keys):
+        tables = [key for key in keys if len(arrays[key].shape) == 2]
+        warn_passed_over([f"{key}.npy" for key in tables] if len(keys) > 1 else [])
+        keys = [key for key in keys if len(arrays[key].shape) > 2]
     parts = {}
     for key in keys:
         name, shape = f"{key}.npy", arrays[key].shape
