@@ -1,12 +1,7 @@
 """What every kind of source comes to: images and labels, each read only when it is asked for."""
 
-import re
-import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib import import_module
-from itertools import islice
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,14 +9,12 @@ from PIL import Image
 
 from ..errors import DataError
 from .array_layout import channels_first
+from .messages import parsing
 
 Opener = Callable[[], BinaryIO]
 Files = dict[str, Opener]  # by their paths within a folder or an archive, with "/" between the parts
 Item = Opener | Image.Image | np.ndarray  # one image
 Items = Iterable[tuple[str, Item | Exception]]  # named; one that fails comes as its error, so that it can be skipped
-
-_TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
-_HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id|idation)?|dev|eval)(set|data)?(?![a-z])", re.IGNORECASE)
 
 
 class RawLabels(NamedTuple):
@@ -84,52 +77,3 @@ def joined(parts: dict[str, Contents]) -> Contents:
         return RawLabels(values, next(iter(found.values())).names)
 
     return Contents(lambda: Stream(items), labels, sum(part.count or 0 for part in parts.values()))
-
-
-def training_split(names: Collection[str]) -> list[str]:
-    """The names that say "train", or all if none does."""
-    training = [name for name in names if _TRAINING.search(name)]
-    if training:
-        warn_passed_over([name for name in names if not _TRAINING.search(name) and not is_held_out(name)])
-    return training or list(names)
-
-
-def is_held_out(name: str) -> bool:
-    """Whether the name is that of a test or validation split."""
-    return bool(_HELD_OUT.search(name))
-
-
-def warn_passed_over(names: Collection[str]) -> None:
-    """Name files that hold images, or may, and are not part of the set."""
-    if names:
-        warnings.warn(f"the images do not include what is in {listed(names)}", stacklevel=2)
-
-
-def listed(names: Collection[str], most: int = 5) -> str:
-    """The first few names, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return readable(", ".join(islice(names, most))) + more
-
-
-def readable(name: str) -> str:
-    """Text that can be printed and saved. Bytes of a file's name that are not UTF-8 are spelled out, as in \\xe9."""
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-@contextmanager
-def parsing(name: str) -> Iterator[None]:
-    """Turn a parser's own errors for a damaged file into a DataError. It also decorates functions."""
-    try:
-        yield
-    except (DataError, Warning):
-        raise
-    except Exception as error:
-        raise DataError(f"{name} cannot be read: {error}") from error
-
-
-def optional_module(module: str, extra: str) -> Any:
-    """Import a library that only one format needs."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise DataError(f"reading it needs {module.partition('.')[0]}; install fastgman's extra '{extra}'") from error

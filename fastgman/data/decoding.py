@@ -13,8 +13,8 @@ from PIL.PngImagePlugin import PngImageFile
 from . import png, tiff
 from .array_layout import channels_first
 from .contents import Item
+from .conversions import upright
 from .limits import check_pixels
-from .pictures import upright
 from .rasters import Decoded, Header, Raster
 
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 
 from ..errors import DataError
-from .contents import Files, RawLabels, parsing
+from .contents import Files, RawLabels
+from .messages import parsing
 
 _STYLEGAN_FILE = "dataset.json"
 _SPLIT_OR_SHARD = re.compile(

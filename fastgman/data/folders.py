@@ -8,21 +8,12 @@ from functools import partial
 from typing import NamedTuple
 
 from ..errors import DataError
-from .contents import (
-    Contents,
-    Files,
-    Opener,
-    RawLabels,
-    joined,
-    listed,
-    no_images,
-    parsing,
-    training_split,
-    warn_passed_over,
-)
+from .contents import Contents, Files, Opener, RawLabels, joined, no_images
 from .folder_labels import labels_in, labels_of_folders
 from .formats import cifar, hdf5, idx, numpy_files, parquet, pixel_csv
 from .listings import ARCHIVE_SUFFIXES, in_archive, is_image_file
+from .messages import listed, parsing, warn_passed_over
+from .splits import training_split
 
 FORMATS = "a folder, zip or tar of images; a .npy, .npz, HDF5, parquet, IDX or pixel CSV file; or a CIFAR folder"
 

@@ -13,9 +13,9 @@ from ..config.rules import OFF, one_of
 from ..config.sizes import IMAGE_SIZE, Size, height_and_width, is_built_in_size
 from .array_layout import CHANNELS, channels_first
 from .contents import Contents
+from .conversions import fitted, from_array
 from .item_reader import ItemReader
 from .limits import LARGE_ARRAY, check_fits_memory
-from .pictures import fitted, from_array
 from .sources import Source, contents_of, name_of
 from .value_ranges import BYTES, VALUE_RANGE, Span, as_bytes, number_type, range_of_array
 

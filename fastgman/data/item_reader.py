@@ -14,8 +14,9 @@ from PIL import UnidentifiedImageError
 from tqdm import tqdm
 
 from ..errors import DataError
-from .contents import Item, Items, listed
+from .contents import Item, Items
 from .decoding import opened
+from .messages import listed
 from .rasters import Raster, as_raster, pixels_of
 from .value_ranges import BYTES, DIM, Span, extremes_of, number_type, ranges_of
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError, SettingError
-from .contents import readable
 from .images import Reading
+from .messages import readable
 from .sources import Source, contents_of
 
 _LISTED_CLASSES = 20

@@ -20,8 +20,9 @@ from zipfile import ZipFile
 from ..errors import DataError
 from ..utils.files import RECORD
 from ..utils.run_files import CHECKPOINT, CURVES, GRIDS, METRICS, PICTURE, VERSIONS
-from .contents import Files, Opener, parsing
+from .contents import Files, Opener
 from .limits import LARGEST_PACKED_IMAGE, check_fits_memory
+from .messages import parsing
 
 # HEIC and JPEG XL need a Pillow plugin. They are listed so that a folder of them is refused, not passed over.
 IMAGE_SUFFIXES = (

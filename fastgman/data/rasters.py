@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from .pictures import fitted, from_array, from_pixels, upright
+from .conversions import fitted, from_array, from_pixels, upright
 from .value_ranges import BYTES, WORDS, Span, as_bytes
 
 

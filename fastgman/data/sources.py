@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..errors import DataError
-from .contents import Contents, Files, readable
+from .contents import Contents, Files
 from .downloads import NAMED, downloaded
 from .folders import contents_of_file, contents_of_files
 from .formats import idx
 from .listings import in_folder, is_run_folder
+from .messages import readable
 from .torch_datasets import as_numpy, contents_of_dataset, is_dataset
 
 Source = str | PathLike[str] | np.ndarray | Tensor | Dataset | None

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from ..data.pictures import from_pixels
+from ..data.conversions import from_pixels
 
 GAP, _GAP_SHADE = 2, 128
 _GRID_WIDTH, _LARGEST_CELL = 1024, 256  # pixels, up to which small images are enlarged

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.pictures import from_pixels
+from ..data.conversions import from_pixels
 from ..data.samples import is_image_shape
 from ..errors import RunError, SettingError
 from ..models.spec import RunSpec

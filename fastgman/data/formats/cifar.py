@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError
-from ..contents import Contents, Files, RawLabels, listed, parsing
+from ..contents import Contents, Files, RawLabels
+from ..messages import listed, parsing
 
 _SHAPE = (3, 32, 32)
 _BATCH = re.compile(r"data_batch_[1-5](\.bin)?")

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..array_layout import channels_first
-from ..contents import Contents, Opener, Stream, optional_module, parsing
+from ..contents import Contents, Opener, Stream
 from ..limits import LARGE_ARRAY, check_fits_memory
+from ..messages import optional_module, parsing
 from .named_arrays import Stored, contents_of_arrays
 
 _BYTES_AT_ONCE = 2**26

@@ -13,8 +13,9 @@ from typing import BinaryIO
 import numpy as np
 
 from ...errors import DataError
-from ..contents import Contents, Files, RawLabels, listed, parsing
+from ..contents import Contents, Files, RawLabels
 from ..limits import check_fits_memory
+from ..messages import listed, parsing
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _IMAGES = re.compile(r"idx3.ubyte[^/]*$")

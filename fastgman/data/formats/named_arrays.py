@@ -10,8 +10,10 @@ import numpy as np
 
 from ...errors import DataError
 from ..array_layout import CHANNELS
-from ..contents import Contents, RawLabels, Stream, is_held_out, listed, no_images, training_split
+from ..contents import Contents, RawLabels, Stream, no_images
 from ..folder_labels import labels_of_folders
+from ..messages import listed
+from ..splits import is_held_out, training_split
 
 _IMAGE_NAMES = ("images", "x_train", "train_images")
 _LABEL_NAMES = ("labels", "label", "y_train", "train_labels", "y", "targets")

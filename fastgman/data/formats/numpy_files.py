@@ -11,8 +11,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ...errors import DataError
-from ..contents import Contents, Files, Opener, Stream, is_held_out, parsing, warn_passed_over
+from ..contents import Contents, Files, Opener, Stream
 from ..limits import check_fits_memory
+from ..messages import parsing, warn_passed_over
+from ..splits import is_held_out
 from .named_arrays import (
     Stored,
     contents_of_arrays,

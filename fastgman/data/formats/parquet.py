@@ -8,7 +8,8 @@ from io import BytesIO
 from typing import Any
 
 from ...errors import DataError
-from ..contents import Contents, Item, Opener, RawLabels, Stream, listed, no_images, optional_module, parsing
+from ..contents import Contents, Item, Opener, RawLabels, Stream, no_images
+from ..messages import listed, optional_module, parsing
 from ..torch_datasets import IMAGE_KEYS, LABEL_KEYS
 
 _ROWS_AT_ONCE = 128

@@ -15,8 +15,10 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from ...errors import DataError
-from ..contents import Contents, Opener, RawLabels, is_held_out, listed, no_images
+from ..contents import Contents, Opener, RawLabels, no_images
 from ..limits import check_fits_memory
+from ..messages import listed
+from ..splits import is_held_out
 
 Row = tuple[int, list[str]]  # the number of its line, and its cells
 
