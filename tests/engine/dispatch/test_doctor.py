@@ -35,7 +35,7 @@ def test_doctor_explains_each_op(kernels, doctor):
     lines = by_first_word(doctor("--channels=3", "--image-size", "16", "24", "--conditional", "--classes=7"))
     assert {"device", "versions", "precision", "graph", "gather", "embedding_gradient"} <= lines.keys()
     assert torch.__version__.partition("+")[0] in lines["versions"]
-    assert lines["gather"].split()[1].endswith("3×16×24")
+    assert lines["pack_inputs"].split()[1].endswith("3×16×24")
     assert lines["conv"].endswith("the kernel is slower")
     assert "differs from its twin" in lines["adam"]
     assert lines["pack_inputs"].split()[2:6] == ["kernel", "1.0", "-", "2.0"]
