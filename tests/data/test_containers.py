@@ -259,5 +259,6 @@ def test_other_files_beside_pictures_are_named_only_if_they_hold_images(tmp_path
         "all.tar": WHOLE_TAR,
     }
     assert torch.equal(load_images(write(tmp_path, PICTURES | harmless)), COLOUR)
+    (tmp_path / "features.npy").unlink()
     with pytest.warns(UserWarning, match=r"do not include what is in scan\.dcm, .*more\.npy"):
         assert torch.equal(load_images(write(tmp_path, {"more.npy": PHOTOS[:2], "scan.dcm": b""})), COLOUR)
