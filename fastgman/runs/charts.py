@@ -47,8 +47,13 @@ class Panel(NamedTuple):
             handles += axes.plot(line.x, line.y, linewidth=1, markersize=3, **style)
             if line.low is not None and line.high is not None:
                 axes.fill_between(line.x, line.low, line.high, color=f"C{colour}", alpha=0.15, linewidth=0)
-        axes.set(title=self.title, xlabel=self.x_label, ylabel=self.y_label, yscale="log" if self.log else "linear")
+        axes.set(xlabel=self.x_label, ylabel=self.y_label, yscale="log" if self.log else "linear")
+        # Ticks are most of a chart's cost, and placing a title or a label automatically lays them out once more.
+        axes.set_title(self.title, y=1)
+        axes.xaxis.set_label_coords(0.5, -0.1)
+        axes.locator_params("x" if self.log else "both", nbins=5)
         if not self.log:
+            axes.yaxis.set_label_coords(-0.135, 0.5)
             axes.ticklabel_format(axis="y", scilimits=(-2, 4))  # Long labels would not fit the margin.
         axes.grid(alpha=0.25)
         if self.legend and any(self.lines) and len(order) <= MOST_NAMED_LINES:
@@ -104,7 +109,7 @@ def draw(panels: Sequence[Panel | Heatmap | Bars], columns: int = 1, dpi: int = 
             box = (column + 0.15) / columns, (rows - row - 0.86) / rows, 0.81 / columns, 0.77 / rows
             panel.draw_on(figure.add_axes(box))
         grows = any(isinstance(panel, Panel) and panel.legend_below for panel in panels)
-        figure.savefig(file, format="png", bbox_inches="tight" if grows else None)
+        figure.savefig(file, format="png", bbox_inches="tight" if grows else None, pil_kwargs={"compress_level": 3})
     return file.getvalue()
 
 

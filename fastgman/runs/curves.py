@@ -66,7 +66,7 @@ def score_panels(rows: Sequence[dict[str, Any]], distance: str) -> list[Panel]:
 
     shares = {name.replace("_", " "): line(name) for name in _SHARES if name in rows[-1]}
     distances = line(distance)
-    log = bool(distances.y.max() > 10 * distances.y.min() > 0)
+    log = bool(distances.y.max() > 100 * distances.y.min() > 0)
     first = Panel({"": distances}, f"{distance.replace('_', ' ')} (lower is better)", "step", log=log)
     return [first, Panel(shares, "scores (higher is better)", "step")] if shares else [first]
 

@@ -134,7 +134,7 @@ class RunFolder:
 
     def write_in_background(self) -> None:
         """For as long as the folder is held."""
-        self._background.start()
+        self._background.start("matplotlib.figure")
 
     def log(self, columns: Columns) -> None:
         """Add the metrics of consecutive steps."""
@@ -199,7 +199,7 @@ class RunFolder:
             return
         for name, key in _KEYS.items():
             with writing(self.path / name), suppress(FileNotFoundError), (self.path / name).open("rb") as file:
-                start = file.read(2**16)
+                start = file.read(2**20)
                 cut_short = name == METRICS and b'{"step":1,'.startswith(start[:10]) and b"\n" not in start
                 if start and f'"{key}":'.encode() not in start and not cut_short:
                     raise RunError(f"{self.path / name} is not a file that fastgman wrote; move it away")

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -27,10 +28,11 @@ class Background:
         self._process: subprocess.Popen[bytes] | None = None
         self._jobs: deque[tuple[Callable[..., None], Future[None]]] = deque()
 
-    def start(self) -> None:
+    def start(self, *modules: str) -> None:
+        """The process imports the `modules` at once, so that no call waits for that."""
         if self._thread is None:
             self._thread = ThreadPoolExecutor(1, "fastgman-writer")
-            self.submit(self._start_process)
+            self.submit(self._start_process, modules)
 
     def submit(self, job: Callable[..., None], *args: Any) -> None:
         if self._thread is None:
@@ -66,13 +68,13 @@ class Background:
                 self._end_process()
         return function(*args)
 
-    def _start_process(self) -> None:
+    def _start_process(self, modules: tuple[str, ...]) -> None:
         """Not through multiprocessing, which would either fork CUDA's state or run the user's script again."""
         if not sys.executable or getattr(sys, "frozen", False):
             return
         with suppress(OSError):
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVE],
+                [sys.executable, "-P", "-c", _SERVE, *modules],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -93,6 +95,8 @@ class Background:
 def _serve() -> None:
     """Answer calls until the parent has gone, which ends the input."""
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    for module in sys.argv[1:]:
+        import_module(module)
     while True:
         function, args = pickle.load(sys.stdin.buffer)
         pickle.dump(function(*args), answers, pickle.HIGHEST_PROTOCOL)
