@@ -152,6 +152,11 @@ class Config:
         return cls(**{**settings, **{kind: _SavedName(settings[kind]) for kind in unknown}})
 
     @property
+    def has_own_formula(self) -> bool:
+        """Whether the objective or the aggregate is a registered one."""
+        return self.objective not in OBJECTIVES.built_in or self.aggregate not in AGGREGATES.built_in
+
+    @property
     def has_lam(self) -> bool:
         """Whether the aggregate takes a λ."""
         return self.aggregate not in AGGREGATES or AGGREGATES[self.aggregate].has_lam

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import ceil
 from pathlib import Path
 
@@ -56,8 +57,13 @@ def training_lines(paths: Mapping[str, Sequence[Path]]) -> tuple[dict[str, Line]
 
 
 def _aggregates_and_lams(folder: Path) -> list[tuple[float, float]]:
+    found = []
     with (folder / METRICS).open("rb") as file:
-        return [(row["aggregate"], row["lam"]) for row in map(json.loads, file)]
+        for line in file:
+            with suppress(ValueError):  # A crash can leave a torn line, which a resumed run also passes over.
+                row = json.loads(line)
+                found.append((row["aggregate"], row["lam"]))
+    return found
 
 
 def quality_lines(evaluations: Mapping[str, Sequence[Sequence[Scores]]], axis: str, score: str) -> dict[str, Line]:

@@ -63,7 +63,7 @@ class Diagnosis:
     def as_json(self) -> str:
         """Every field, with null for NaN."""
         arrays = asdict(self).items()
-        return json.dumps({name: None if a is None else np.where(np.isnan(a), None, a).tolist() for name, a in arrays})
+        return json.dumps({name: None if a is None else np.ma.masked_invalid(a).tolist() for name, a in arrays})
 
     def plot(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a .png. A file that is not an earlier such plot is refused, unless `overwrite` is set."""

@@ -94,8 +94,7 @@ class RunSpec:
     @property
     def runs_user_code(self) -> bool:
         """Whether a step may draw from the global generators."""
-        built_in = self.config.objective in OBJECTIVES.built_in and self.config.aggregate in AGGREGATES.built_in
-        return bool(self.own_networks) or not built_in
+        return bool(self.own_networks) or self.config.has_own_formula
 
     def compute_dtype(self, device: torch.device) -> torch.dtype:
         """bf16 holds as many digits as a pixel has, and too few for data in general."""

@@ -13,8 +13,6 @@ from torch import nn
 from ..config.rules import check_names, integer
 from ..config.settings import Config
 from ..errors import SettingError
-from ..method.aggregates import AGGREGATES
-from ..method.objectives import OBJECTIVES
 from ..ops.random import key_of
 from ..utils.devices import CPU, seeded
 from ..utils.run_files import SWEEP_FILES
@@ -33,13 +31,6 @@ class Job(NamedTuple):
     path: Path
     config: Config
     own: dict[str, Any]  # The user's generator and discriminators, or functions that build them.
-
-    @property
-    def runs_user_code(self) -> bool:
-        config = self.config
-        return (
-            bool(self.own) or config.objective not in OBJECTIVES.built_in or config.aggregate not in AGGREGATES.built_in
-        )
 
     def networks(self) -> dict[str, Any]:
         """As keywords for `Trainer` and `load`. The run's seed decides the first weights that a function draws."""

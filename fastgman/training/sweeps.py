@@ -116,8 +116,17 @@ def sweep(
 
     def stepping(job: Job, stops: list[int]) -> Generator[int, None, None]:
         """Yields how many more steps are done."""
-        options = job.networks() | {"device": where, "backend": backend, "progress": False, "data_parallel": False}
-        trainer = Trainer(reading, job.config, job.path, labels=labels if job.config.conditional else None, **options)
+        trainer = Trainer(
+            reading,
+            job.config,
+            job.path,
+            labels=labels if job.config.conditional else None,
+            device=where,
+            backend=backend,
+            progress=False,
+            data_parallel=False,
+            **job.networks(),
+        )
         if trainer.steps > steps:
             raise RunError(f"{job.path} is already at step {trainer.steps:,}, past this sweep's {steps:,}")
         is_scored = evaluator is not None or makes_images(trainer.snapshot())
@@ -161,7 +170,7 @@ def _lanes_for(jobs: list[Job], side_by_side: int | None, device: torch.device) 
     if device.type != "cuda":
         return lanes or 1
     # Users' code may draw from CUDA's global generator, whose state graphs on several streams would race for.
-    return 1 if any(job.runs_user_code for job in jobs) else lanes or _SIDE_BY_SIDE_ON_A_GPU
+    return 1 if any(job.own or job.config.has_own_formula for job in jobs) else lanes or _SIDE_BY_SIDE_ON_A_GPU
 
 
 def _outputs_in(folder: Path, overwrite: bool) -> dict[str, Output]:
@@ -213,12 +222,13 @@ def _gmam_table(
 def _conclude(
     jobs: list[Job],
     diverged: dict[Path, str],
-    gmam: Comparison | str | None,
+    comparison: Comparison | str | None,
     outputs: dict[str, Output],
     side_by_side: bool,
 ) -> Sweep:
     """Write the sweep's three files."""
-    table, gmam_file = gmam if isinstance(gmam, Comparison) else None, outputs[GMAM].path
+    table = comparison if isinstance(comparison, Comparison) else None
+    gmam_file = outputs[GMAM].path
     if table:
         outputs[GMAM].write(table.as_json())
     elif is_own_output(gmam_file, _OUTPUT_KIND) or _is_from_0_2(gmam_file):
@@ -229,7 +239,7 @@ def _conclude(
     rows = rows_of(results, table)
     outputs[SCORES].write(as_csv([rows[0].keys(), *(row.values() for row in rows)]))
     report = outputs[REPORT].path
-    outputs[REPORT].write(render_report(report.parent.name, results, gmam, side_by_side))
+    outputs[REPORT].write(render_report(report.parent.name, results, comparison, side_by_side))
 
     finished: dict[str, list[Path]] = {job.variant: [] for job in jobs}
     for job in jobs:

@@ -19,8 +19,10 @@ import fastgman
 from fastgman import Config, DataError, RunError, SettingError, compare, grid, sweep
 from fastgman.cli import main
 from fastgman.data.images import Reading
-from fastgman.evaluation import classifier, report
+from fastgman.evaluation import classifier, curves, report
 from fastgman.evaluation.curves import steadiness
+from fastgman.method.aggregates import AGGREGATES
+from fastgman.method.objectives import OBJECTIVES
 from fastgman.training import sweeps
 from fastgman.utils.digests import digest_of
 from tests.support.common import ROOT, SMALL, assert_equal_states, noise_images, small_trainer, state_of
@@ -133,9 +135,10 @@ def test_options_for_the_data_apply_at_each_variants_own_size_and_to_the_labels(
     assert (run / "best.safetensors").exists()
 
 
-def test_the_command_ends_with_a_self_contained_report(tmp_path, capsys):
-    flags = "--variants gman-0 gman-1,discriminators=2 --grid dropout=0.1:0.2 --seeds 1 --steps 500"
-    flags += " --evaluate-every 250 --width 16 --batch-size 1 --discriminators 1"
+def test_the_command_ends_with_a_self_contained_report(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(curves, "SPAN", 2)  # The steady-state curve then needs 20 steps, not 500.
+    flags = "--variants gman-0 gman-1,discriminators=2 --grid dropout=0.1:0.2 --seeds 1 --steps 20"
+    flags += " --evaluate-every 20 --width 16 --batch-size 1 --discriminators 1"
     assert main(["sweep", *flags.split(), "--out", str(tmp_path)]) == 0
     assert "report.html" in capsys.readouterr().out
     config = fastgman.load(tmp_path / "gman-1,discriminators=2,dropout=0.1_0.2" / "seed-0").config
@@ -225,6 +228,14 @@ def test_a_sweep_over_conditional_takes_labels_and_ends_in_a_report(tmp_path, mo
     assert "left out: GMAM cannot compare a conditional run" in " ".join(Page(result.report).texts)
 
 
+def test_registered_formulas_are_swept_and_only_the_objective_has_no_gmam(tmp_path, undrawn):
+    with mock.patch.dict(AGGREGATES), mock.patch.dict(OBJECTIVES):
+        fastgman.register_aggregate("median", lambda losses, lam: losses.median())
+        fastgman.register_objective("gap", value=lambda real, fake: (real - fake).mean(-1))
+        result = small_sweep(tmp_path, grid(BASE, aggregate=["median"], objective=["minimax", "gap"]), steps=1, seeds=1)
+    assert [(row["failed"], row["gmam"]) for row in result.rows] == [(False, 0), (False, None)]
+
+
 def test_many_variants_get_no_gmam_table_and_only_the_best_are_drawn(tmp_path, monkeypatch, undrawn):
     variants = grid(BASE, discriminators=[3, 1, 2])
     small_sweep(tmp_path, dict(list(variants.items())[:1]), seeds=1, steps=1)
@@ -257,6 +268,8 @@ def test_a_sweep_of_release_0_2_goes_on_with_its_own_files_and_scores(tmp_path, 
         (tmp_path / name).unlink()
     (tmp_path / "report.html").write_text('<!doctype html><html lang="en">\n<meta charset="utf-8"><h1>Sweep: a</h1>')
     (tmp_path / "gmam.json").write_text(json.dumps({"scores": {}, "pairs": {}}))
+    metrics = tmp_path / "a" / "seed-0" / "metrics.jsonl"
+    metrics.write_bytes(b'{"step":1,"val\n' + metrics.read_bytes())
     rows = small_sweep(tmp_path, {"a": BASE}, steps=1, evaluator=Scripted()).rows
     assert [(row["distance"], row["precision"]) for row in rows] == [(7, None), (33, 0.5)]
 
