@@ -2,8 +2,8 @@
 
 import gc
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 
 import torch
@@ -12,7 +12,8 @@ from torch import Tensor
 from ..utils.devices import seeded
 from ..utils.torch_internals import clear_cublas_workspaces
 
-Step = Replay = Callable[[], None]
+Step = Callable[[], None]
+Replay = Callable[[], None]
 Capturer = Callable[[Step, "Snapshot"], Replay]  # it may run the step at will, and the snapshot is of the state before
 
 _MODE = "thread_local"  # lets other threads, such as a DataLoader's pinning thread, go on using CUDA
@@ -35,12 +36,9 @@ def is_capturing(device: torch.device) -> bool:
 def capture(step: Step) -> Replay:
     """Record a step as a CUDA graph. The warm-up really runs it, so the caller must put back what it changes."""
     graph = torch.cuda.CUDAGraph()
-    stream = _side_stream(torch.cuda.current_device())
-    caller = torch.cuda.current_stream()
-    with ExitStack() as undo:
-        stream.wait_stream(caller)
-        undo.callback(caller.wait_stream, stream)
-        undo.enter_context(torch.cuda.stream(stream))
+    gpu = torch.cuda.current_device()
+    stream = _side_stream(gpu)
+    with on_capture_stream(torch.device("cuda", gpu)), ExitStack() as undo:
         step()  # builds and checks the kernels, and cuDNN's plans
         if gc.isenabled():
             gc.disable()  # collecting an old graph during a capture breaks the capture
@@ -60,9 +58,24 @@ def capture(step: Step) -> Replay:
     return graph.replay
 
 
+@contextmanager
+def on_capture_stream(device: torch.device) -> Iterator[None]:
+    """Every run of a step before its capture belongs here, in order with the caller's stream.
+
+    Autograd ties a weight that a module keeps, as spectral norm does, to the first stream that it meets. If that were
+    the default stream, no capture could follow.
+    """
+    with ExitStack() as undo:
+        if device.type == "cuda":
+            stream, caller = _side_stream(torch.cuda.current_device()), torch.cuda.current_stream()
+            stream.wait_stream(caller)
+            undo.callback(caller.wait_stream, stream)
+            undo.enter_context(torch.cuda.stream(stream))
+        yield
+
+
 @cache
 def _side_stream(gpu: int) -> torch.cuda.Stream:
-    """One for all captures: autograd ties a weight that a module keeps, as spectral norm does, to its first stream."""
     return torch.cuda.Stream(gpu)
 
 

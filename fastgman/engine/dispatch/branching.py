@@ -80,7 +80,8 @@ class BranchedStep(Runner):
 
 def _capture(plan: Plan, steps_done: Tensor, step: Step, start: Snapshot) -> Replay:
     """Every rank takes the same way through this, since each run of the step is a collective."""
-    signatures = Rehearsal(plan).run(step)
+    with graph.on_capture_stream(plan.device):
+        signatures = Rehearsal(plan).run(step)
     replays = {ONE_STREAM: graph.capture(step)}
     if not (plan.may_branch and _may_branch.get()):
         return replays[ONE_STREAM]
