@@ -15,7 +15,7 @@ def check_objective(game: Game, count: int, batch_size: int, like: Tensor) -> No
     def losses(real: Tensor, fake: Tensor) -> Tensor:
         return game.losses(real, fake, game.values(real, fake))
 
-    shapes = [(count, batch_size)] * 2
+    shapes: list[tuple[int, ...]] = [(count, batch_size)] * 2
     for part, function in (("value", game.values), ("loss", losses)):
         name = f"the {part} of the objective {game.objective.name!r}"
         _, reads_fakes = _inputs_used(name, function, shapes, (count,), like)

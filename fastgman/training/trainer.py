@@ -119,7 +119,8 @@ class Trainer:
         self._in_step = False  # It stays true if an error cuts a step short.
         if folder:
             options = {"device": device and str(device), "backend": backend, "tensorboard": bool(tensorboard)}
-            folder.remember(trainer=options, **({"data": data} if (data := described(self._reading)) else {}))
+            description = described(self._reading)
+            folder.remember(trainer=options, **({"data": description} if description else {}))
         if self._steps and self._progress:
             print(f"resuming {out} at step {self._steps:,}", file=sys.stderr)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import copy_context
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -64,7 +65,7 @@ class _Compiler(ThreadPoolExecutor):
 
     def __init__(self, device: torch.device, progress: bool) -> None:
         # A kernel asks the current device which instructions it has, and each thread has a current device of its own.
-        super().__init__(initializer=torch.cuda.set_device if device.type == "cuda" else None, initargs=(device,))
+        super().__init__(initializer=partial(torch.cuda.set_device, device) if device.type == "cuda" else None)
         self._triton = import_module("triton")
         self._mode = self._triton.AsyncCompileMode(self, ignore_errors=True)
         self._context = copy_context()  # outside it, launches run and compile as ever
@@ -80,7 +81,7 @@ class _Compiler(ThreadPoolExecutor):
             self._context.run(kernel, *args)
 
     def submit(self, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        self._bar.total += 1
+        self._bar.total = (self._bar.total or 0) + 1
         future = super().submit(self._built, build)
         future.add_done_callback(lambda _: self._bar.update())
         return future

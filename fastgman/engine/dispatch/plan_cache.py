@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import torch
 
-from ... import __file__ as _package_file
 from ...errors import RunError
 from ...utils.cache import cache_folder
 from ...utils.devices import device_name
@@ -20,6 +19,7 @@ from ...utils.locks import file_lock
 from ...utils.version import installed_versions
 
 _LOCK_SECONDS = 5
+_PACKAGE = Path(__file__).parents[2]
 
 
 class Finding(NamedTuple):
@@ -42,7 +42,7 @@ def setting_of(device: torch.device) -> str:
 @cache
 def _digest_of_sources() -> str:
     """Of the whole package, so that no formula is missed wherever it moves. In a checkout, kernels/ is a link."""
-    tree = os.walk(Path(_package_file).parent, followlinks=True)
+    tree = os.walk(_PACKAGE, followlinks=True)
     sources = sorted(Path(folder, name) for folder, _, names in tree for name in names if name.endswith(".py"))
     digest = sha256()
     for source in filter(Path.is_file, sources):  # an editor's lock file is a link to nowhere

@@ -28,7 +28,8 @@ class _Region:
         self._array = np.asarray(SimpleNamespace(__array_interface__=interface))
 
     def overlaps(self, other: "_Region") -> bool:
-        return bool(np.may_share_memory(self._array, other._array, max_work=_MOST_WORK))
+        # NumPy documents any positive `max_work`, though its type stubs allow only -1 and 0.
+        return bool(np.may_share_memory(self._array, other._array, max_work=_MOST_WORK))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
