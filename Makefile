@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),$(VENV)/triton-3.6)
 # The tests are small, so a process on each core beats a team of threads.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+TRITON_TESTS := tests/kernels tests/test_functional.py tests/engine/dispatch/test_compiling.py
 
 .PHONY: demo test lint docs installs bench gpu-check
 
@@ -13,7 +14,7 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev $(OLD_TRITON)
 	$(PYTEST)
-	$(if $(OLD_TRITON),PYTHONPATH=$(abspath $(OLD_TRITON)) $(PYTEST) tests/kernels tests/test_functional.py)
+	$(if $(OLD_TRITON),PYTHONPATH=$(abspath $(OLD_TRITON)) $(PYTEST) $(TRITON_TESTS))
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -153,7 +153,7 @@ def test_leading_axes_are_independent_rows_and_results_are_float32(path):
     ("call", "message"),
     [
         (lambda x: soft_mean(x, 1.0, "median"), "kind must be one of 'arithmetic', 'geometric', 'harmonic'"),
-        (lambda x: soft_mean(x, -1.0), "lam must be a number ≥ 0"),
+        (lambda x: soft_mean(x, float("inf")), "lam must be a finite number"),
         (lambda x: soft_mean(x, x), "lam must be one number"),
         (lambda x: soft_mean(x[:0], 1.0), "values must be a non-empty"),
         (lambda x: soft_mean([1.0], 1.0), "values must be a tensor"),
@@ -171,7 +171,7 @@ def test_forward_mode_and_torch_func_avoid_the_kernels():
     seen, x = [], torch.linspace(-1, 1, 6, device=DEVICE).view(2, 3)
 
     def loss(logits):
-        seen.append(functional._is_transformed())
+        seen.append(functional.is_transformed())
         return soft_mean(squashed_log_loss(logits, True), 1.0)
 
     slope = torch.func.grad(loss)(x).sum()

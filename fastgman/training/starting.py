@@ -61,7 +61,7 @@ def _take_weights(state: State, source: str) -> None:
     saved = read_checkpoint(checkpoint_at(source)).state
     both = tuple(_networks_in(state) & _networks_in(saved))
     ours, theirs = ({k: tuple(t.shape) for k, t in each.items() if k.startswith(both)} for each in (state, saved))
-    for name in theirs | ours:
+    for name in ours | theirs:
         if theirs.get(name) != ours.get(name):
             raise RunError(
                 f"the networks of {source} do not fit: {name} is {theirs.get(name, 'missing')} there and "

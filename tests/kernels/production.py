@@ -33,10 +33,9 @@ def engine_on_kernels(spec, dtype=torch.bfloat16, device="cpu"):
     return Engine(spec, feed, initial_state(spec), dtype, KERNELS)
 
 
-def launch_mnist():
+def launch_each_op():
     engine_on_kernels(WORKLOADS["mnist"], device="meta").step()
-    gradients = torch.zeros(5, 1, 32, 32, 20, 1, dtype=torch.bfloat16)
-    KERNELS.penalty(WORKLOADS["default"].penalty, gradients, gradients, torch.zeros(5))
+    launch_options()
     _launch_public_ops(1)
 
 

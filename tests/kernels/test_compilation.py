@@ -24,8 +24,8 @@ def compiling(gpus, *launchers):
 
 @pytest.mark.parametrize(("gpus", "capability"), [("consumer,A100", 80), ("H100", 90)])
 def test_the_kernels_compile_within_registers_and_shared_memory(gpus, capability):
-    """Every configuration on the oldest Triton, whose limits are the tightest, and those of `mnist` on any other."""
-    launcher = "launch_all" if triton.__version__.startswith("3.6") else "launch_mnist"
+    """Every configuration on the oldest Triton, whose limits are the tightest, and one of each op on any other."""
+    launcher = "launch_all" if triton.__version__.startswith("3.6") else "launch_each_op"
     result = compiling(gpus, f"tests.kernels.production:{launcher}")
     assert result.returncode == 0, result.stdout[-1000:] + result.stderr
     for name in OPS:

@@ -114,10 +114,7 @@ def test_an_onnx_export_takes_flat_latents_in_any_number(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ZOO)
-@pytest.mark.parametrize("penalty", [None, "gp"])
-def test_the_engine_equals_the_reference_and_replays(name, penalty):
-    spec = trainer_of(name, penalty=penalty)._spec
-    if penalty:
-        check_parity(spec, steps=2)
-    else:
-        check_replay(spec, Ops(), CPU, steps=2)
+def test_the_engine_equals_the_reference_and_replays(name):
+    spec = trainer_of(name, penalty="gp")._spec
+    check_parity(spec, steps=2)
+    check_replay(spec, Ops(), CPU, steps=2)

@@ -30,10 +30,10 @@ def main():
     from fastgman.engine.dispatch.availability import kernel_module, load_kernel
     from fastgman.engine.dispatch.plan import Plan
     from fastgman.ops import Ops
-    from tests.support.compiling import AbsentGpu
+    from tests.support.compiling import GPUS, AbsentGpu
 
-    gpu, threads, together = AbsentGpu(90), [], threading.Barrier(2, timeout=60)
-    gpu.launcher_cls = mock.Mock(side_effect=lambda *_: together.wait())  # so both compiles must be under way at once
+    gpu, threads, together = GPUS["H100"], [], threading.Barrier(2, timeout=60)
+    AbsentGpu.launcher_cls = mock.Mock(side_effect=lambda *_: together.wait())  # so both must compile at once
     triton.runtime.driver.set_active(gpu)
     triton.knobs.compilation.listener = lambda **_: threads.append(threading.current_thread())
     update = torch.zeros((), dtype=torch.int64)

@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 import warnings
+from itertools import cycle
 from pathlib import Path
 from unittest import mock
 
@@ -21,6 +22,7 @@ from fastgman.runs.checkpoint import read_checkpoint
 from tests.support.common import DEVICE, assert_equal_states, small_trainer, state_of
 
 TWINS, GPU = Ops(), torch.device("cuda", 0)
+_JITTER = cycle([0, 1e-5])
 
 
 def on_twins(trainer):
@@ -50,8 +52,9 @@ def one_wrong_element(*args):
 
 
 def racing(*args):
+    """A trial seeds the global generators, so they cannot stand for a race."""
     TWINS.weight_gradient(*args)
-    args[2].mul_(1 + 1e-5 * torch.rand(()))
+    args[2].mul_(1 + next(_JITTER))
 
 
 def stuck_counter(*args):
@@ -193,7 +196,7 @@ def test_an_edit_to_any_source_file_changes_the_setting(tmp_path, monkeypatch):
     shutil.copytree(Path(fastgman.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__", "*.npz"))
     (package / "kernels").rename(tmp_path / "kernels")
     (package / "kernels").symlink_to(tmp_path / "kernels")
-    monkeypatch.setattr(plan_cache, "_package_file", package / "__init__.py")
+    monkeypatch.setattr(plan_cache, "_PACKAGE", package)
     monkeypatch.setattr(plan_cache, "_digest_of_sources", plan_cache._digest_of_sources.__wrapped__)
     settings = [plan_cache.setting_of(DEVICE)]
     for name in ("method/objectives.py", "kernels/conv.py", "ops/cpu/chunks.py", "models/moved_here.py"):
