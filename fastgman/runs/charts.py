@@ -47,14 +47,15 @@ class Panel(NamedTuple):
             handles += axes.plot(line.x, line.y, linewidth=1, markersize=3, **style)
             if line.low is not None and line.high is not None:
                 axes.fill_between(line.x, line.low, line.high, color=f"C{colour}", alpha=0.15, linewidth=0)
-        axes.set(xlabel=self.x_label, ylabel=self.y_label, yscale="log" if self.log else "linear")
+        axes.set(xlabel=self.x_label, yscale="log" if self.log else "linear")
+        axes.set_ylabel(self.y_label, parse_math=False)
         # Ticks are most of a chart's cost, and placing a title or a label automatically lays them out once more.
-        axes.set_title(self.title, y=1)
+        axes.set_title(self.title, y=1, parse_math=False)
         axes.xaxis.set_label_coords(0.5, -0.1)
         axes.locator_params("x" if self.log else "both", nbins=5)
         if not self.log:
             axes.yaxis.set_label_coords(-0.135, 0.5)
-            axes.ticklabel_format(axis="y", scilimits=(-2, 4))  # Long labels would not fit the margin.
+            axes.ticklabel_format(axis="y", scilimits=(-3, 5))  # Long labels would not fit the margin.
         axes.grid(alpha=0.25)
         if self.legend and any(self.lines) and len(order) <= MOST_NAMED_LINES:
             below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "ncols": 2, "frameon": False}
@@ -98,10 +99,11 @@ class Bars(NamedTuple):
 
 def draw(panels: Sequence[Panel | Heatmap | Bars], columns: int = 1, dpi: int = 100) -> bytes:
     """A PNG of the panels, in rows of `columns`."""
-    from matplotlib.figure import Figure  # It takes half a second, which the first step need not wait for.
+    from matplotlib import rc_context  # It takes half a second, which the first step need not wait for.
+    from matplotlib.figure import Figure
 
     rows, file = ceil(len(panels) / columns), io.BytesIO()
-    with _DRAWING:
+    with _DRAWING, rc_context({"text.usetex": False}):  # A user's setting would send λ and names through LaTeX.
         figure = Figure(figsize=(5.6 * columns, 3.6 * rows), dpi=dpi)
         for index, panel in enumerate(panels):
             row, column = divmod(index, columns)

@@ -54,6 +54,8 @@ class Curves:
                 # A discriminator has one colour throughout, so one legend is enough.
                 lines = {str(index) if len(means) > 1 else "": Line(steps, y) for index, y in enumerate(means)}
                 panels.append(Panel(lines, _TITLES[name], x_label, legend=name == "values"))
+            if len(steps) == 1 and name == "aggregate":  # One step makes no curves, and each panel takes time.
+                break
         return panels
 
 
@@ -72,4 +74,4 @@ def score_panels(rows: Sequence[dict[str, Any]], distance: str) -> list[Panel]:
 
 
 def picture_of(panels: Sequence[Panel]) -> bytes:
-    return draw(panels, columns=3, dpi=90)
+    return draw(panels, columns=min(3, len(panels)), dpi=90)

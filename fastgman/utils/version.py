@@ -2,11 +2,13 @@
 
 import platform
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 
 __version__ = "0.3.0"
 
 
+@cache
 def installed_versions() -> dict[str, str]:
     versions = {"fastgman": __version__, "python": platform.python_version()}
     for package in ("torch", "triton", "numpy", "pillow"):

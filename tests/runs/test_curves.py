@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import matplotlib as mpl
 import numpy as np
 from PIL import Image
 
@@ -45,3 +46,11 @@ def test_the_picture_has_the_stats_from_before_a_restart_and_the_scores(tmp_path
 def test_the_writers_process_needs_no_torch():
     program = "import sys; sys.modules['torch'] = None; import fastgman.runs.metrics"
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
+
+
+def test_no_text_is_taken_for_tex_even_if_the_users_plots_use_it():
+    panels = curves.score_panels([{"step": 1, r"$\\λ$": 2.0}], r"$\\λ$")
+    with mpl.rc_context({"text.usetex": True}):
+        picture = charts.draw(panels)
+        assert mpl.rcParams["text.usetex"]
+    assert picture == charts.draw(panels)
