@@ -6,9 +6,12 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,21 +27,25 @@ class Background:
     """
 
     def __init__(self) -> None:
-        self._thread: ThreadPoolExecutor | None = None
+        self._thread: Thread | None = None  # A ThreadPoolExecutor refuses jobs once the main thread has ended.
+        self._queue: SimpleQueue[tuple[Callable[[], None], Future[None]] | None] = SimpleQueue()
         self._process: subprocess.Popen[bytes] | None = None
         self._jobs: deque[tuple[Callable[..., None], Future[None]]] = deque()
 
     def start(self, *modules: str) -> None:
         """The process imports the `modules` at once, so that no call waits for that."""
         if self._thread is None:
-            self._thread = ThreadPoolExecutor(1, "fastgman-writer")
+            self._thread = Thread(target=self._work, name="fastgman-writer", daemon=True)
+            self._thread.start()
             self.submit(self._start_process, modules)
 
     def submit(self, job: Callable[..., None], *args: Any) -> None:
         if self._thread is None:
             job(*args)
             return
-        self._jobs.append((job, self._thread.submit(job, *args)))
+        outcome: Future[None] = Future()
+        self._queue.put((partial(job, *args), outcome))
+        self._jobs.append((job, outcome))
         while self._jobs and self._jobs[0][1].done():
             self._jobs.popleft()[1].result()
 
@@ -50,7 +57,8 @@ class Background:
     def close(self) -> None:
         """Let the jobs finish, and leave no thread and no process. Only `wait` reports the jobs' errors."""
         if self._thread:
-            self._thread.shutdown()
+            self._queue.put(None)
+            self._thread.join()
         self._thread = None
         self._jobs.clear()
         self._end_process()
@@ -67,6 +75,13 @@ class Background:
             except Exception:  # The process was killed, or the function raised, as it will again below.
                 self._end_process()
         return function(*args)
+
+    def _work(self) -> None:
+        for job, outcome in iter(self._queue.get, None):
+            try:
+                outcome.set_result(job())
+            except BaseException as error:
+                outcome.set_exception(error)
 
     def _start_process(self, modules: tuple[str, ...]) -> None:
         """Not through multiprocessing, which would either fork CUDA's state or run the user's script again."""

@@ -2,10 +2,13 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from fastgman.utils.background import Background
+from tests.support.common import ROOT
 
 
 def test_a_process_computes_until_it_is_killed_and_is_gone_at_the_end():
@@ -34,3 +37,18 @@ def test_an_error_in_the_process_reaches_the_caller():
     with pytest.raises(ValueError, match="seven"):
         background.wait()
     background.close()
+
+
+def test_it_serves_a_thread_that_outlives_the_main_one():
+    program = """
+import threading
+from fastgman.utils.background import Background
+def train():
+    threading.main_thread().join()
+    background = Background()
+    background.start()
+    background.submit(lambda: print(background.compute(abs, -7)))
+    background.close()
+threading.Thread(target=train).start()
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True).stdout.strip() == b"7"
