@@ -1,9 +1,12 @@
 """The scores that a run has had, one line of JSON for each, and the checkpoint with the best of them."""
 
 import json
+from collections.abc import Mapping
+from math import isnan
 from pathlib import Path
 from typing import Any, Protocol
 
+from ..errors import SettingError
 from ..models.state import STEP
 from ..utils.files import replacing
 from ..utils.run_files import BEST, EVALUATIONS
@@ -40,7 +43,7 @@ def add_evaluation(folder: Path, run: Run, checkpoint: Checkpoint, scorer: Score
     """Score the run, unless this step has its score, and keep its checkpoint if that is the best so far."""
 
     def row_of(run: Run, seconds: float) -> Scores:
-        return {"step": run.steps, "seconds": round(seconds, 3), **scorer.score(run), "scorer": identity}
+        return {"step": run.steps, "seconds": round(seconds, 3), **_checked(scorer.score(run)), "scorer": identity}
 
     rows, identity = read_evaluations(folder / EVALUATIONS), scorer.identity(run)
     alike = [row for row in rows if row["scorer"] == identity]
@@ -52,6 +55,18 @@ def add_evaluation(folder: Path, run: Run, checkpoint: Checkpoint, scorer: Score
             alike.append(row_of(Run(run.spec, best.state, run.device, run.data_digest), best.seconds))
             rows += alike
     row = row_of(run, checkpoint.seconds)
-    if all(row[distance_in(row)] < other[distance_in(row)] for other in alike):
+    distance = distance_in(row)
+    if not isnan(row[distance]) and not any(other[distance] <= row[distance] for other in alike):
         write_checkpoint(checkpoint, folder / BEST)
     write_evaluations([*rows, row], folder / EVALUATIONS)
+
+
+def _checked(scores: Any) -> Scores:
+    """NumPy's numbers and tensors become Python's, which JSON takes."""
+    if isinstance(scores, Mapping) and scores and scores.keys().isdisjoint(("step", "seconds", "scorer")):
+        plain = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in scores.items()}
+        if isinstance(next(iter(plain.values())), int | float):
+            return plain
+    raise SettingError(
+        f"an evaluator's score() must return numbers by name, and none named step, seconds or scorer; got {scores!r}"
+    )

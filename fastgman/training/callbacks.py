@@ -19,7 +19,7 @@ class Callback:
     def asks_to_stop(self, trainer: Any, stats: Stats | None) -> bool:
         """Only a truth value counts, because a logging call may return anything, such as the bytes that it wrote."""
         try:
-            answer = self._function(trainer, stats) if self._function and stats else None
+            answer = self._function(trainer, stats) if self._function is not None and stats else None
             is_truth = isinstance(answer, bool | np.bool_) or getattr(answer, "dtype", None) is torch.bool
             return is_truth and bool(answer)
         except BaseException as error:

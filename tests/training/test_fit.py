@@ -8,6 +8,7 @@ import threading
 import warnings
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -69,6 +70,15 @@ def test_true_from_a_callback_stops_the_run_which_is_saved_and_scored(tmp_path, 
     assert [trainer.steps] == [fastgman.load(tmp_path).steps] == scored_steps(tmp_path) == [4]
 
 
+def test_a_callback_that_is_an_empty_history_is_called():
+    class History(list):
+        def __call__(self, trainer, stats):
+            self.append(trainer.steps)
+
+    small_trainer().fit(2, callback=(history := History()), callback_every=1)
+    assert history == [1, 2]
+
+
 def test_an_error_in_a_callback_loses_no_steps(tmp_path):
     with pytest.raises(ZeroDivisionError):
         small_trainer(tmp_path).fit(99, callback=lambda *_: 1 / 0, callback_every=3)
@@ -94,6 +104,20 @@ def test_a_step_is_saved_before_it_is_scored_and_a_run_that_dies_in_between_gets
     Trainer(noise_images(), None, tmp_path).fit(5, evaluate_every=2, evaluator=scorer)
     assert scorer.saved == scored_steps(tmp_path) == [2, 4, 5]
     assert "distance=0.2" in capsys.readouterr().err.split("\r")[-1]
+
+
+def test_scores_may_be_tensors_or_numpys_and_a_nan_is_never_the_best(tmp_path):
+    distances = iter([np.float32("nan"), torch.tensor(2.0), np.int64(1), torch.nan, 3])
+    scorer = SimpleNamespace(identity=lambda run: "mine", score=lambda run: {"distance": next(distances)})
+    small_trainer(tmp_path).fit(5, evaluate_every=1, evaluator=scorer)
+    assert fastgman.load(tmp_path / "best.safetensors").steps == 3
+
+
+@pytest.mark.parametrize("scores", [0.5, {}, {"distance": "far"}, {"distance": 1, "seconds": 2}])
+def test_scores_of_another_form_are_refused(tmp_path, scores):
+    scorer = SimpleNamespace(identity=lambda run: "mine", score=lambda run: scores)
+    with pytest.raises(SettingError, match="numbers by name"):
+        small_trainer(tmp_path).fit(1, evaluate_every=1, evaluator=scorer)
 
 
 @pytest.mark.usefixtures("_ctrl_c_raises")
