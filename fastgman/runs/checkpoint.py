@@ -1,6 +1,7 @@
 """The checkpoint: one safetensors file that holds a run's state, with its description as metadata."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from hashlib import sha256
 from os import PathLike
@@ -85,6 +86,13 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise RunError(f"{path} cannot be read: {error}") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise RunError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+
+
+def stated_checksum(path: Path) -> str:
+    """The one in the header, which is quick to read. A damaged file has an empty one."""
+    with path.open("rb") as file, suppress(KeyError, TypeError, ValueError):
+        return _metadata(file)["sha256"]
+    return ""
 
 
 def _spec_in(metadata: dict[str, str]) -> RunSpec:

@@ -35,7 +35,7 @@ from ..utils.run_files import (
     VERSIONS,
 )
 from ..utils.version import installed_versions
-from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from .checkpoint import Checkpoint, read_checkpoint, stated_checksum, write_checkpoint
 from .curves import Columns, picture_of, score_panels
 from .evaluations import Scorer, Scores, add_evaluation, distance_in, read_evaluations, write_evaluations
 from .metrics import Metrics
@@ -78,15 +78,14 @@ class RunFolder:
         self._steps: int | None = None  # of this run's checkpoint, once there is one
         self._shown: int | None = None  # the step of the last pictures that this trainer wrote
         self._begun = self._held = False
-        with writing(self.path):
-            self._known = self._stamp()
+        self._known = self._stamp()
 
     @property
     def latest_score(self) -> tuple[str, float] | None:
         """The name of the distance, and its last value."""
         return (name := distance_in(self._scores[-1]), self._scores[-1][name]) if self._scores else None
 
-    def saved(self, init_from: str | None) -> Checkpoint | None:
+    def saved(self, init_from: str | None, as_saved: bool) -> Checkpoint | None:
         """The checkpoint to resume from, if any. Another run, or other files under a run's names, are refused."""
         self._check_names()
         if self._known is None:
@@ -96,15 +95,17 @@ class RunFolder:
         except RunError as error:
             raise RunError(f"{error}{self._way_back()}") from error
         recipe = read_recipe(self.path)
-        if int(saved.state[STEP]) == 0:  # a start that failed, and leaves nothing to keep
-            return None
         unlike = differences(saved, self._spec, self._samples.digest)
+        # A run that was stopped before its first save begins again. Only the weights of its `init_from` would be lost.
+        keeps_first_weights = as_saved and recipe.get("init_from") and not init_from and not unlike
+        if int(saved.state[STEP]) == 0 and not keeps_first_weights:
+            return None
         if init_from and recipe.get("init_from") != init_from:
             unlike.append(f"it did not start from {init_from}")
         if unlike:
             raise RunError(
-                f"{self.path} holds another run: {'; '.join(unlike)}. Choose a new folder, or go on with that run: "
-                f"`fastgman resume {self.path}`, or Trainer(its data, None, out)"
+                f"{self.path} holds another run: {'; '.join(unlike)}. Choose a new folder, or go on with that run on "
+                f"its own data: `fastgman resume {self.path}`, or Trainer(data, None, out)"
             )
         self._steps, self.seconds, self._recipe = int(saved.state[STEP]), saved.seconds, recipe | self._recipe
         return saved
@@ -257,7 +258,7 @@ class RunFolder:
         kept = max((self.path / KEPT).glob("step-*.safetensors"), default=None)
         return f". To go on from an earlier step, copy {kept} to {self._file}" if kept else ""
 
-    def _stamp(self) -> tuple[int, int] | None:
-        """Changes whenever the checkpoint is replaced."""
-        status = self._file.stat() if self._file.exists() else None
-        return status and (status.st_ino, status.st_mtime_ns)
+    def _stamp(self) -> str | None:
+        """It tells checkpoints apart by their contents. `touch`, backups and network disks change times and inodes."""
+        with writing(self._file):
+            return stated_checksum(self._file) if self._file.exists() else None

@@ -1,11 +1,11 @@
 """Whether a saved run is the one that is asked for."""
 
-from contextlib import suppress
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 
 from ..config.settings import Config
+from ..data.samples import is_image_shape
 from ..errors import RunError
 from ..models.spec import RunSpec
 from ..models.state import STEP
@@ -13,12 +13,26 @@ from ..utils.run_files import CHECKPOINT
 from .checkpoint import Checkpoint, misfit, read_checkpoint
 
 
-def saved_config(out: str | PathLike[str] | None) -> Config | None:
-    """The config of the run in a folder, if that has taken a step. Opening the folder explains any fault."""
-    with suppress(RunError):
-        if out is not None and (saved := read_checkpoint(Path(out).expanduser() / CHECKPOINT)).state[STEP] > 0:
-            return saved.spec.config
-    return None
+def saved_config(out: str | PathLike[str] | None, least_steps: int) -> Config | None:
+    """The config of the run in a folder, if that has come so far. Opening the folder explains any fault."""
+    if out is None:
+        return None
+    try:
+        saved = read_checkpoint(Path(out).expanduser() / CHECKPOINT)
+    except RunError:
+        return None
+    return saved.spec.config if saved.state[STEP] >= least_steps else None
+
+
+def other_shape(saved: RunSpec, spec: RunSpec) -> str | None:
+    """How the samples differ in shape, with the remedy where that is the channels."""
+    if saved.shape == spec.shape:
+        return None
+    theirs, ours = ("×".join(map(str, each.shape)) for each in (saved, spec))
+    difference, channels = f"the samples are {theirs} there and {ours} here", saved.shape[0]
+    if saved.pixels and is_image_shape(saved.shape) and channels != spec.shape[0]:
+        return f"{difference}, which --channels {channels} or load_images(..., channels={channels}) would convert"
+    return difference
 
 
 def differences(saved: Checkpoint, spec: RunSpec, data_digest: str) -> list[str]:
@@ -26,7 +40,8 @@ def differences(saved: Checkpoint, spec: RunSpec, data_digest: str) -> list[str]
     del ours["image_size"]  # None and the side that it leads to are the same, and the data's digest covers it
     found = [f"{k} is {theirs[k]!r} there and {ours[k]!r} here" for k in ours if theirs[k] != ours[k]]
     if saved.data_digest != data_digest:
-        found.append("it was trained on other data")
+        shapes = other_shape(saved.spec, spec)
+        found.append("it was trained on other data" + (f" ({shapes})" if shapes else ""))
     own = [" and ".join(each.own_networks) or "none" for each in (saved.spec, spec)]
     if own[0] != own[1]:
         found.append(f"the own networks are {own[0]} there and {own[1]} here")

@@ -12,7 +12,7 @@ from ..models.spec import RunSpec
 from ..models.state import AVERAGE, DISCRIMINATORS, GENERATOR, State, initial_state
 from ..runs.checkpoint import checkpoint_at, read_checkpoint
 from ..runs.folder import RunFolder
-from ..runs.resuming import saved_config
+from ..runs.resuming import other_shape, saved_config
 
 Place = str | PathLike[str] | None
 
@@ -26,7 +26,8 @@ def checked_source(init_from: Place) -> str | None:
 
 def default_config(out: Place, init_from: Place) -> Config:
     """That of the run to resume, or else of the run to start from, whose schedule was for its own steps."""
-    if (saved := saved_config(out)) or init_from is None:
+    saved = saved_config(out, least_steps=1 if init_from else 0)  # `init_from` begins a failed start again
+    if saved or init_from is None:
         return saved or Config()
     spec = read_checkpoint(checkpoint_at(init_from)).spec
     size = spec.config.image_size or (spec.size if spec.generator is None else None)  # New data are fitted to it.
@@ -34,17 +35,17 @@ def default_config(out: Place, init_from: Place) -> Config:
 
 
 def starting_state(
-    folder: RunFolder | None, spec: RunSpec, init_from: str | None, plan: Plan | None, group: Group
+    folder: RunFolder | None, spec: RunSpec, init_from: str | None, as_saved: bool, plan: Plan | None, group: Group
 ) -> State:
-    """Rank 0 finds the state, and every rank gets it."""
+    """Rank 0 finds the state, and every rank gets it. `as_saved` is true if no config was given."""
     state, record = None, None
     with group.together():
-        if folder and (saved := folder.saved(init_from)):
+        if folder and (saved := folder.saved(init_from, as_saved)):
             state, record = saved.state, saved.plan
         elif group.leads:
             state = initial_state(spec)
             if init_from:
-                _take_weights(state, init_from)
+                _take_weights(state, spec, init_from)
             if folder:
                 folder.start_with(state)
                 folder.remember(init_from=init_from)
@@ -56,16 +57,17 @@ def starting_state(
     return state
 
 
-def _take_weights(state: State, source: str) -> None:
+def _take_weights(state: State, spec: RunSpec, source: str) -> None:
     """Fill a new state with the generator and the discriminators that both runs have. All else starts afresh."""
-    saved = read_checkpoint(checkpoint_at(source)).state
+    saved_spec, _, saved, *_ = read_checkpoint(checkpoint_at(source))
     both = tuple(_networks_in(state) & _networks_in(saved))
     ours, theirs = ({k: tuple(t.shape) for k, t in each.items() if k.startswith(both)} for each in (state, saved))
     for name in ours | theirs:
         if theirs.get(name) != ours.get(name):
+            why = other_shape(saved_spec, spec) or "their sizes and the number of classes must match"
             raise RunError(
                 f"the networks of {source} do not fit: {name} is {theirs.get(name, 'missing')} there and "
-                f"{ours.get(name, 'missing')} here. Their sizes, the images' shape and the number of classes must match"
+                f"{ours.get(name, 'missing')} here; {why}"
             )
     for name in ours:
         state[name] = saved[name].to(state[name].dtype)

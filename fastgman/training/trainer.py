@@ -87,8 +87,9 @@ class Trainer:
         self._progress = progress and group.leads
         self._reading = Reading.of(data, self._progress)
 
+        as_saved = config is None
         with group.together():
-            usual = default_config(out, init_from) if config is None and group.leads else config
+            usual = default_config(out, init_from) if as_saved and group.leads else config
         usual = group.broadcast(usual)
         config = config or usual or Config()
         check_same_config(group, config)
@@ -105,7 +106,7 @@ class Trainer:
         check_same_data(group, samples)
 
         with self._modes(), explaining_exhaustion(config):
-            state = starting_state(folder, spec, init_from, self._plan, group)
+            state = starting_state(folder, spec, init_from, as_saved, self._plan, group)
             self._backend: Backend = (
                 Reference(spec, self._feed, state, torch.float32)
                 if backend == "reference"
@@ -202,7 +203,7 @@ class Trainer:
             if evaluate_every and evaluator is None and self._group.leads:
                 options = options._replace(evaluator=self._own_evaluator())
         options = agreed_options(self._group, options)
-        with deferred_stop() as stops, self._modes(user_code=bool(callback or options.evaluator)):
+        with deferred_stop() as stops, self._modes(user_code=(callback, options.evaluator) != (None, None)):
             for _ in self.stepping(options, stops):
                 pass
         if isinstance(self._backend, Engine) and not self._group.alone:

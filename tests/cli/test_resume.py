@@ -77,6 +77,17 @@ def test_a_folder_from_before_it_existed_needs_its_data_once(capsys):
     assert [(row["step"], "accuracy" in row) for row in rows] == [(step, step > 200) for step in range(1, 203)]
 
 
+@pytest.mark.parametrize("start", [TINY, "--init-from first"])
+def test_a_run_that_stopped_before_its_first_save_keeps_its_settings_and_its_first_weights(start):
+    np.save("set.npy", noise_images())
+    small_trainer("first").fit(1)
+    for name, steps in (("stopped", 0), ("whole", 2)):
+        assert command(f"train set.npy {start} --out {name} --steps {steps}") == 0
+    shutil.rmtree("first")
+    assert command("resume stopped --steps 2") == 0
+    assert_equal_states(fastgman.load("stopped").state, fastgman.load("whole").state)
+
+
 def test_own_networks_are_left_to_python(capsys):
     trainer = small_trainer()
     fastgman.Trainer(noise_images(), trainer.config, "run", generator=trainer.generator(), progress=False).fit(1)

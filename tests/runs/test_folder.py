@@ -97,6 +97,8 @@ def test_another_run_is_refused_with_what_differs(tmp_path):
         small_trainer(tmp_path, lr=0.5)
     with pytest.raises(RunError, match="other data"):
         small_trainer(tmp_path, data=noise_images(seed=1))
+    with pytest.raises(RunError, match=r"1×16×16 there and 3×16×16 here.*--channels 1"):
+        small_trainer(tmp_path, data=noise_images(channels=3))
     assert contents(tmp_path) == before
 
 
@@ -112,6 +114,17 @@ def test_two_trainers_cannot_write_one_run(tmp_path):
     with pytest.raises(RunError, match="another trainer has saved"):
         second.fit(1)
     assert fastgman.load(tmp_path).config.seed == 0
+
+
+def test_a_checkpoint_that_is_touched_or_restored_is_still_this_runs(tmp_path):
+    def restore():
+        shutil.copy(tmp_path / CHECKPOINT, tmp_path / "backup")
+        (tmp_path / "backup").replace(tmp_path / CHECKPOINT)
+
+    trainer = small_trainer(tmp_path)
+    after_step(trainer, 1, restore)
+    trainer.fit(2)
+    assert fastgman.load(tmp_path).steps == 2
 
 
 def test_ctrl_c_saves_the_finished_step(tmp_path):

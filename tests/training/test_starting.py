@@ -40,6 +40,13 @@ def test_the_same_call_resumes_even_when_the_source_has_gone(source, tmp_path):
     assert_equal_states(state_of(tuned(copy, tmp_path / "b").fit(4)), state_of(tuned(source).fit(4)))
 
 
+def test_a_start_that_failed_lends_nothing_to_the_next(source, tmp_path):
+    tuned(source, tmp_path, lr=1e6).save()
+    assert Trainer(noise_images(seed=1), None, tmp_path, init_from=source).config.lr == Config().lr
+    afresh = small_trainer(tmp_path, data=noise_images(seed=1), lr=1e6)
+    assert_equal_states(state_of(afresh), state_of(small_trainer()))
+
+
 def test_a_folder_whose_run_began_otherwise_is_refused(source, tmp_path):
     small_trainer(tmp_path, data=noise_images(seed=1)).fit(1)
     with pytest.raises(RunError, match="did not start from"):
@@ -51,7 +58,7 @@ def test_a_folder_whose_run_began_otherwise_is_refused(source, tmp_path):
     [
         ({"width": 32}, r"generator\.\S+ is \(.*\) there and \(.*\) here"),
         ({"diverse": True}, r"discriminators\.1\."),
-        ({"data": noise_images(channels=3)}, r"is \(\S+, 1, 4, 4\) there and \(\S+, 3, 4, 4\) here"),
+        ({"data": noise_images(channels=3)}, r"is \(\S+, 1, 4, 4\) there and \(\S+, 3, 4, 4\) here.*--channels 1"),
     ],
 )
 def test_shapes_that_do_not_fit_are_refused_by_name(source, tmp_path, change, message):
