@@ -52,6 +52,14 @@ def no_images(why: str) -> Contents:
     return Contents(refuse, count=0)
 
 
+def _items_of(name: str, stack: np.ndarray) -> Iterator[tuple[str, Item]]:
+    try:
+        images = channels_first(np.asarray(stack))  # a plain array, which is quicker to index than a memory map
+    except DataError as error:
+        raise DataError(f"{name}: {error}") from error
+    return ((f"{name}, image {index}", image) for index, image in enumerate(images))
+
+
 def joined(parts: dict[str, Contents]) -> Contents:
     """The shards of one set, by name, in order."""
     if len(parts) == 1:
@@ -62,7 +70,7 @@ def joined(parts: dict[str, Contents]) -> Contents:
             with parsing(name):
                 images = part.images()
                 if isinstance(images, np.ndarray):
-                    yield from ((f"{name}, image {index}", each) for index, each in enumerate(channels_first(images)))
+                    yield from _items_of(name, images)
                 else:
                     yield from images
 

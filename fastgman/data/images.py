@@ -69,7 +69,8 @@ class Reading:
     ) -> None:
         self.source, self.skip_bad, self._progress = source, skip_bad, progress
         self.channels: int | None = (one_of(*CHANNELS) | OFF).check("channels", channels)
-        self.value_range: Span | None = (VALUE_RANGE | OFF).check("value_range", value_range)
+        given = value_range.tolist() if isinstance(value_range, np.ndarray) else value_range  # as np.percentile gives
+        self.value_range: Span | None = (VALUE_RANGE | OFF).check("value_range", given)
         self.skipped: set[int] | None = None  # the places of the bad images, once the source has been read
         self._loaded: dict[tuple[Shape | None, int | None, bool], Tensor] = {}
 

@@ -6,6 +6,8 @@ import re
 import shutil
 import tarfile
 import unicodedata
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -22,7 +24,7 @@ from ..utils.files import RECORD
 from ..utils.run_files import CHECKPOINT, CURVES, GRIDS, METRICS, PICTURE, VERSIONS
 from .contents import Files, Opener
 from .limits import LARGEST_PACKED_IMAGE, check_fits_memory
-from .messages import parsing
+from .messages import listed, parsing
 
 # HEIC and JPEG XL need a Pillow plugin. They are listed so that a folder of them is refused, not passed over.
 IMAGE_SUFFIXES = (
@@ -61,7 +63,12 @@ def in_archive(name: str, opener: Opener, stack: ExitStack) -> Files:
     with parsing(name):
         file = stack.enter_context(opener())
         members = _in_zip(file) if name.lower().endswith(".zip") else _in_tar(file, stack)
-        return _users_files({path: partial(_unpacked, path, size, read) for path, size, read in members})
+        found = [(path, partial(_unpacked, path, size, read)) for path, size, read in members]
+        files = _users_files(dict(found))
+    repeated = [path for path, count in Counter(path for path, _ in found).items() if count > 1 and path in files]
+    if repeated:
+        warnings.warn(f"{name} has several files named {listed(repeated)}; only the last of each is read", stacklevel=2)
+    return files
 
 
 def _open(folder: Path, name: str) -> BinaryIO:

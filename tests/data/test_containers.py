@@ -77,6 +77,12 @@ def h5(**arrays):
     return file.getvalue()
 
 
+def npz(**arrays):
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
+
+
 def csv(header, rows, delimiter=",", end="\n"):
     return "".join(delimiter.join(map(str, row)) + end for row in [header] * bool(header) + rows)
 
@@ -101,6 +107,16 @@ FOLDERS = {
     "npy shards": ({"part-1.npy": PHOTOS[4:], "part-0.npy": COLOUR[:4].numpy()}, None),
     "npy keras": (
         {"x_train.npy": PHOTOS, "y_train.npy": np.eye(3)[LABELS], "x_test.npy": PHOTOS[:2], "y_test.npy": np.arange(2)},
+        DIGITS,
+    ),
+    "npy labelled shards": (
+        {"x_0.npy": PHOTOS[:4], "y_0.npy": np.eye(9)[LABELS[:4]], "x_1.npy": PHOTOS[4:], "y_1.npy": np.eye(9)[[0, 2]]},
+        DIGITS,
+    ),
+    "npz each": ({f"{row}.npz": npz(image=PHOTOS[row], label=LABELS[row]) for row in range(6)}, DIGITS),
+    "npz camel case": ({"a.npz": npz(trainX=PHOTOS, trainY=LABELS, testX=PHOTOS[:2], testY=[0, 1])}, DIGITS),
+    "splits in a folder for training": (
+        {"training/train.npz": npz(data=PHOTOS, target=LABELS), "training/test.npz": npz(data=PHOTOS)},
         DIGITS,
     ),
     "parquet": (
@@ -154,6 +170,31 @@ def test_an_npz_may_hold_an_array_for_each_image(tmp_path):
     assert_holds(tmp_path / "a.npz", COLOUR, None)
 
 
+def test_grey_arrays_are_never_taken_for_colour_or_dropped_in_silence(tmp_path):
+    grey = noise_images(8, 1, 16)
+    shards = write(tmp_path / "shards", {"0.npy": grey[:5, 0].numpy(), "1.npy": grey[5:, 0].numpy()})
+    assert torch.equal(load_images(shards), grey)
+    write(tmp_path, {"three.npz": npz(images=grey[:3, 0]), "mixed.h5": h5(a=PHOTOS[0], b=grey[0, 0], c=PHOTOS[1])})
+    with pytest.raises(DataError, match="one colour image or 3 grey ones"):
+        load_images(tmp_path / "three.npz")
+    with pytest.warns(UserWarning, match="do not include what is in b$"):
+        assert torch.equal(load_images(tmp_path / "mixed.h5"), COLOUR[:2])
+
+
+def test_hdf5_images_that_lie_in_another_file(tmp_path):
+    write(tmp_path, {"part.h5": h5(x=PHOTOS)})
+    layout = h5py.VirtualLayout(PHOTOS.shape, "u1")
+    layout[:] = h5py.VirtualSource("part.h5", "x", PHOTOS.shape)
+    with h5py.File(tmp_path / "virtual.h5", "w") as virtual, h5py.File(tmp_path / "linked.h5", "w") as linked:
+        virtual.create_virtual_dataset("images", layout)
+        linked["images"], linked["thumbnails"] = h5py.ExternalLink("part.h5", "x"), PHOTOS[:2]
+    for name in ("virtual.h5", "linked.h5"):
+        assert torch.equal(load_images(tmp_path / name), COLOUR)
+    write(tmp_path, {"a.tar": tar({"virtual.h5": (tmp_path / "virtual.h5").read_bytes()})})
+    with pytest.raises(DataError, match="unpack the archive"):
+        load_images(tmp_path / "a.tar")
+
+
 def test_a_table_beside_a_stack_of_images_is_not_one_of_them(tmp_path):
     with pytest.warns(UserWarning, match=r"what is in codes\.npy"):
         assert torch.equal(
@@ -204,6 +245,24 @@ def test_a_pixel_table_as_people_save_it(tmp_path, text):
     assert_holds(write(tmp_path, {"a.csv.gz": gzip.compress(csv(PIXELS, ROWS).encode())}) / "a.csv.gz", GREY, None)
 
 
+def test_an_unnamed_label_column_is_found_whatever_the_order_of_the_rows(tmp_path):
+    digits = load_images(None)[:60, :, 8:24, 0:16].clone()
+    digits[:, :, [0, -1]] = 0
+    ramps = (torch.arange(60).view(-1, 1, 1, 1) + torch.arange(100, 116).expand(1, 16, 16)).byte()
+    for images, labels in ((digits, [0] * 55 + [1] * 5), (digits, [7] * 60), (ramps, [0] * 60)):
+        rows = images.flatten(1).numpy()
+        for columns in ([labels, rows], [rows, labels]):
+            np.savetxt(tmp_path / "a.csv", np.column_stack(columns), "%d", ",")
+            assert torch.equal(load_images(tmp_path / "a.csv"), images)
+    np.savetxt(tmp_path / "a.csv", np.column_stack([range(60), digits.flatten(1)]), "%d", ",")
+    assert load_labels(tmp_path / "a.csv") is None  # an index
+
+
+def test_a_missing_label_in_a_table_is_not_a_class(tmp_path):
+    with pytest.raises(DataError, match="image 6 has none"):
+        load_labels(write(tmp_path, {"a.csv": csv(["label", *PIXELS], [*FIRST, ["NA", *ROWS[0]]])}))
+
+
 WHOLE_TAR = tar(PICTURES)
 SECOND_HEADER = WHOLE_TAR.index(b"00000/1.png")
 REFUSED = [
@@ -249,6 +308,37 @@ def test_pictures_never_stand_in_for_a_larger_set_beside_them(tmp_path):
             load_images(write(tmp_path / name[2:], banner | {name: contents}))
     with pytest.warns(UserWarning, match=r"do not include what is in banner\.png"):
         assert_holds(write(tmp_path / "repository", banner | FOLDERS["parquet"][0]), COLOUR, NAMES)
+
+
+def test_a_preview_never_stands_in_for_a_set_that_cannot_be_read(tmp_path):
+    lists = io.BytesIO()
+    parquet.write_table(pa.table({"image": FLAT.tolist()}), lists)
+    for name, contents in {"a.npy": FLAT, "a.parquet": lists.getvalue(), "a.pkl": pickle.dumps(PHOTOS)}.items():
+        with pytest.raises(DataError, match=f"only previews of what is in {name}"):
+            load_images(write(tmp_path / name[2:], {"banner.png": png(PHOTOS[0]), name: contents}))
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_a_half_unpacked_tar_is_refused_and_a_whole_one_is_not_mentioned(tmp_path, mode):
+    pictures = {f"{index}.png": png(PHOTOS[0]) for index in range(20)}
+    write(tmp_path, pictures | {"a.tar" + mode[2:].replace("gz", ".gz"): tar(pictures, mode)})
+    assert len(load_images(tmp_path)) == 20
+    (tmp_path / "7.png").unlink()
+    with pytest.raises(DataError, match="unpack the archive again"):
+        load_images(tmp_path)
+
+
+def test_images_that_are_listed_misnamed_or_overwritten_are_pointed_out(tmp_path):
+    write(tmp_path / "cut", FOLDERS["stylegan"][0])
+    (tmp_path / "cut/00000/3.png").unlink()
+    write(tmp_path / "scraped", PICTURES | dict.fromkeys(["0042", "a.jpg.1", "a.jpg.json", "LICENSE"], b""))
+    with tarfile.open(tmp_path / "twice.tar", "w") as archive:
+        for index in range(2):
+            archive.add(tmp_path / f"cut/00000/{index}.png", "a.png")
+    said = {"cut": "not there: 00000/3.png$", "scraped": "in 0042, a.jpg.1$", "twice.tar": "several files named a.png"}
+    for name, message in said.items():
+        with pytest.warns(UserWarning, match=message):
+            load_images(tmp_path / name)
 
 
 def test_other_files_beside_pictures_are_named_only_if_they_hold_images(tmp_path):

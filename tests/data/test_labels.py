@@ -97,6 +97,12 @@ def test_malformed_labels_are_refused_and_the_images_still_load(tmp_path):
         assert len(load_images(source)) >= 2
 
 
+@pytest.mark.parametrize("inner", [("images", "images"), ("train", "test")])
+def test_a_class_may_keep_its_images_in_a_subfolder(tmp_path, inner):
+    tree(tmp_path, f"cat/{inner[0]}/0.png", f"dog/{inner[1]}/0.png")
+    assert plain(load_labels(tmp_path)) == ([0, 1], ("cat", "dog"))
+
+
 def test_skipped_images_take_their_labels_with_them(tmp_path):
     (tree(tmp_path, "a/0.png", "b/0.png", "c/0.png") / "b" / "0.png").write_bytes(b"")
     for source in (tmp_path, [(IMAGES[0], "a"), ("no image", None), (IMAGES[1], "c")]):

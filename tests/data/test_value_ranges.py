@@ -89,7 +89,7 @@ def test_an_unclear_range_is_refused_until_it_is_given(held, values, span, wante
 
 def test_a_given_range_clips_infinity_and_not_nan(held):
     silence = with_corner(LEVELS - 255, -np.inf)
-    assert np.array_equal(load_images(held(silence), value_range=(-255, 0))[:, 0], with_corner(LEVELS, 0))
+    assert np.array_equal(load_images(held(silence), value_range=np.array([-255, 0]))[:, 0], with_corner(LEVELS, 0))
     with pytest.raises(DataError, match=r"4\b.* holds NaN"):
         load_images(held(with_corner(LEVELS, np.nan)), value_range=(0, 255))
 

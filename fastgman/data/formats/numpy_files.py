@@ -1,10 +1,10 @@
 """NumPy's files: one .npy, a folder of them, or an .npz."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from io import BytesIO
 from math import prod
-from typing import IO
+from typing import IO, Literal
 from zipfile import ZipFile
 
 import numpy as np
@@ -22,11 +22,13 @@ from .named_arrays import (
     image_count,
     is_label_name,
     is_one_image,
+    is_plane,
+    looks_like_table,
     named_as_images,
 )
 
-_LEAST_SIDE, _MOST_ELONGATED = 8, 8
-_FLAT_DIGIT = 28 * 28
+_Header = tuple[tuple[int, ...], bool, np.dtype]  # the shape, whether the order is Fortran's, and the type
+
 _LEAST_MAPPED_BYTES = 2**14
 
 
@@ -65,22 +67,28 @@ def in_folder(files: Files) -> dict[str, Contents]:
         tables = [key for key in keys if len(arrays[key].shape) == 2]
         warn_passed_over([f"{key}.npy" for key in tables] if len(keys) > 1 else [])
         keys = [key for key in keys if len(arrays[key].shape) > 2]
+    grey_sizes = {arrays[key].shape[1:] for key in keys if image_count(arrays[key].shape) > 1}
     parts = {}
     for key in keys:
         name, shape = f"{key}.npy", arrays[key].shape
-        is_single = len(shape) == 2 or is_one_image(shape)
+        if is_one_image(shape) and shape[1:] in grey_sizes:  # a short last shard, and not one colour image
+            arrays[key] = _with_channel_axis(arrays[key])
+        is_single = len(shape) == 2 or is_one_image(arrays[key].shape)
         parts[name] = _one_image(name, arrays[key]) if is_single else contents_of_stack(arrays, key)
     return parts
 
 
+def _with_channel_axis(array: Stored) -> Stored:
+    return Stored((array.shape[0], 1, *array.shape[1:]), lambda: array.read()[:, None])
+
+
 def _holds_images(shape: tuple[int, ...]) -> bool:
-    return min(shape) >= _LEAST_SIDE if len(shape) == 2 else image_count(shape) > 0
+    return is_plane(shape) or image_count(shape) > 0
 
 
 def _one_image(name: str, array: Stored) -> Contents:
     def item() -> Iterator[tuple[str, np.ndarray | Exception]]:
-        rows, columns = array.shape[:2]
-        if len(array.shape) == 2 and (rows != columns == _FLAT_DIGIT or rows > _MOST_ELONGATED * columns):
+        if len(array.shape) == 2 and looks_like_table(array.shape):
             raise DataError(f"{name} of shape {array.shape} looks like a table; reshape flat images, or add an axis")
         try:
             yield name, array.read()
@@ -94,17 +102,27 @@ def _stored(name: str, opener: Opener) -> Stored:
     with parsing(name), opener() as file:
         shape, is_fortran, dtype = _header(file)
         offset = file.tell()
+    order: Literal["C", "F"] = "F" if is_fortran else "C"
 
-    @parsing(name)
     def read() -> np.ndarray:
-        with opener() as file:
+        if dtype.hasobject:
+            raise DataError(f"{name} cannot be read: it holds Python objects, and no pickle is run")
+        with parsing(name), opener() as file:
             # Mapping a file costs more than reading one image, and a file in an archive is in memory already.
-            if isinstance(file, BytesIO) or dtype.hasobject or prod(shape) * dtype.itemsize < _LEAST_MAPPED_BYTES:
-                return npy.read_array(file, allow_pickle=False)
-            return np.memmap(file, dtype, "r", offset, shape, "F" if is_fortran else "C")
+            if isinstance(file, BytesIO) or prod(shape) * dtype.itemsize < _LEAST_MAPPED_BYTES:
+                return np.frombuffer(file.read(), dtype, prod(shape), offset).reshape(shape, order=order)
+            return np.memmap(file, dtype, "r", offset, shape, order)
 
     return Stored(shape, read)
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    return npy.read_array_header_1_0(file) if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0(file)
+def _header(file: IO[bytes]) -> _Header:
+    is_first_version = npy.read_magic(file) == (1, 0)
+    length = file.read(2 if is_first_version else 4)
+    return _parsed(is_first_version, length + file.read(int.from_bytes(length, "little")))
+
+
+@lru_cache(maxsize=64)
+def _parsed(is_first_version: bool, header: bytes) -> _Header:
+    """Parsing costs more than reading a small image, and the files of a set mostly have the same header."""
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(BytesIO(header))

@@ -3,9 +3,11 @@
 import csv
 import gzip
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from io import TextIOWrapper
 from itertools import chain, islice
 from math import isqrt
@@ -29,6 +31,7 @@ _LABEL_COLUMNS = ("label", "labels", "class", "emotion", "target", "y")
 _SPLIT_COLUMNS = ("usage", "split")
 _NO_LABEL = re.compile(r"|unnamed.*|index|.*id|.*name|usage|split")
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
+_MISSING = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")  # as R, spreadsheets, NumPy and SQL write it
 _BRACKETS = str.maketrans("[],", "   ")
 _FORMS = "a column for each pixel of a square grey image, or one column with all of them between spaces"
 
@@ -41,8 +44,7 @@ class _Layout(NamedTuple):
 
 
 def read(name: str, opener: Opener) -> Contents:
-    with closing(_rows(name, opener)) as rows:
-        layout = _layout(list(islice(rows, _ROWS_LOOKED_AT)))
+    layout = _layout(partial(_rows, name, opener))
     if isinstance(layout, str):
         return no_images(layout)
     split = next((layout.others[key] for key in _SPLIT_COLUMNS if key in layout.others), None)
@@ -53,15 +55,18 @@ def read(name: str, opener: Opener) -> Contents:
                 continue
             if len(cells) < layout.width or any(cell.strip() for cell in cells[layout.width :]):
                 raise DataError(f"line {line:,} has {len(cells):,} cells, and the table has {layout.width:,} columns")
-            if split is None or not (is_held_out(cells[split]) or "test" in cells[split].lower()):
+            if split is None or not is_held_out(cells[split]):
                 yield line, cells
 
     def labels() -> RawLabels | None:
-        column = _label_column(layout.others)
-        return None if column is None else RawLabels([_label(cells[column]) for _, cells in wanted()])
+        if (column := _label_column(layout.others)) is None:
+            return None
+        values = [_label(cells[column]) for _, cells in wanted()]
+        is_index = len(values) > _ROWS_LOOKED_AT and values == list(range(len(values)))  # as pandas writes one
+        return None if is_index else RawLabels(values)
 
-    with opener() as file:  # an upper bound, which is enough to compare sets
-        count = sum(1 for _ in _lines(name, file)) - layout.first_line + 1
+    with opener() as file, _lines(name, file) as lines:  # an upper bound, which is enough to compare sets
+        count = sum(1 for _ in lines) - layout.first_line + 1
     return Contents(lambda: _images(wanted(), layout.pixels, count), labels, count)
 
 
@@ -72,21 +77,22 @@ def _lines(name: str, file: BinaryIO) -> TextIOWrapper:
 
 def _rows(name: str, opener: Opener) -> Generator[Row, None, None]:
     """Those that are not empty."""
-    with opener() as file:
-        lines = _lines(name, file)
+    with opener() as file, _lines(name, file) as lines:
         first = list(islice(lines, _ROWS_LOOKED_AT))
         unquoted = re.sub(r'"[^"]*"', "", "".join(first))
         reader = csv.reader(chain(first, lines), delimiter=max(_DELIMITERS, key=unquoted.count), skipinitialspace=True)
         yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
 
 
-def _layout(rows: list[Row]) -> _Layout | str:
+def _layout(all_rows: Callable[[], Generator[Row, None, None]]) -> _Layout | str:
     """From the first rows, which may begin with a title. A string says why they are no table of pixels."""
+    with closing(all_rows()) as first_rows:
+        rows = list(islice(first_rows, _ROWS_LOOKED_AT))
     if any("\0" in cell for _, cells in rows[:1] for cell in cells):
         raise DataError("it is not UTF-8 text; save it as CSV in UTF-8")
     for place, (line, cells) in enumerate(rows):
         if _filled(cells) >= _LEAST_PIXELS:
-            return _layout_of_columns(line, _trimmed(cells), [row for _, row in rows[place:]])
+            return _layout_of_columns(line, _trimmed(cells), all_rows())
         for column, cell in enumerate(cells):
             values = cell.translate(_BRACKETS).split()
             if len(values) >= _LEAST_PIXELS and all(map(_NUMBER.fullmatch, values)):
@@ -111,7 +117,7 @@ def _layout_of_one_column(pixels: int, line: int, first: list[str], above: list[
     return _Layout(line + 1, max(len(first), len(_trimmed(header))), [pixels], others)
 
 
-def _layout_of_columns(line: int, first: list[str], rows: list[list[str]]) -> _Layout | str:
+def _layout_of_columns(line: int, first: list[str], rows: Iterator[Row]) -> _Layout | str:
     width, names = len(first), [cell.strip().lower() for cell in first]
     # pandas numbers columns that have no names. An index or a label may stand at either end.
     inner = names[3:-3]
@@ -126,7 +132,8 @@ def _layout_of_columns(line: int, first: list[str], rows: list[list[str]]) -> _L
     else:
         pixels, others = list(range(width)), {}
     if _is_square(len(pixels) - 1) and not others.keys() - {""}:
-        others = {"label": pixels.pop(_label_end([[row[pixels[0]], row[pixels[-1]]] for row in rows[counts_up:]]))}
+        body = (cells for number, cells in rows if number >= line and len(cells) >= width)
+        others = {"label": pixels.pop(_label_end(body, pixels))}
     if not _is_square(len(pixels)) or len(pixels) < _LEAST_PIXELS:
         why = f"it has {len(pixels):,} columns like pixels, and must have {_FORMS}; save other images as a .npy file"
         if "pix" in names[pixels[0]]:
@@ -139,12 +146,29 @@ def _is_square(count: int) -> bool:
     return isqrt(count) ** 2 == count
 
 
-def _label_end(ends: list[list[str]]) -> int:
-    """0 or -1, for the unnamed column that is the label. The other is a corner of the images, which rarely varies."""
-    first_varies, last_varies = (max(Counter(cells).values()) < 0.9 * len(cells) for cells in zip(*ends, strict=True))
-    if first_varies and last_varies:
-        raise DataError("its first or its last column is not a pixel; add a header in which that one is named 'label'")
-    return -1 if last_varies else 0
+def _label_end(rows: Iterator[list[str]], columns: list[int]) -> int:
+    """0 or -1, for the unnamed column that is the label. The other is a corner of the images."""
+    pick = itemgetter(*columns[:3], *columns[:-4:-1])
+    cells = np.array([pick(row) for row in rows], str).reshape(-1, 2, 3)  # [n, both ends, three columns inwards]
+    for is_label in (_breaks_from_pixels, _varies):
+        first, last = is_label(cells[:, 0]), is_label(cells[:, 1])
+        if first != last:
+            return 0 if first else -1
+    raise DataError("its first or its last column is not a pixel; add a header in which that one is named 'label'")
+
+
+def _breaks_from_pixels(cells: np.ndarray) -> bool:
+    """Whether the first of three columns is far less like the second than the third is."""
+    try:
+        outer, inner = np.abs(np.diff(cells.astype(float))).sum(axis=0)
+    except ValueError:  # the names of classes
+        return True
+    return bool(outer > 4 * inner)
+
+
+def _varies(cells: np.ndarray) -> bool:
+    """A corner is mostly background."""
+    return max(Counter(cells[:, 0]).values(), default=0) < 0.9 * len(cells)
 
 
 def _label_column(others: dict[str, int]) -> int | None:
@@ -156,7 +180,9 @@ def _label_column(others: dict[str, int]) -> int | None:
 
 
 def _label(cell: str) -> float | str | None:
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else cell.strip() or None
+    if _NUMBER.fullmatch(cell):
+        return float(cell.replace(",", "."))
+    return None if cell.strip() in _MISSING else cell.strip()
 
 
 def _images(rows: Iterator[Row], columns: list[int], count: int) -> np.ndarray:
@@ -182,7 +208,8 @@ def _numbers(chunk: list[tuple[int, str]], pixels: int) -> np.ndarray:
     """[rows, pixels], in the smallest type that holds them."""
     texts = [text for _, text in chunk]
     for dtype in (np.uint8, np.uint16, np.float32):
-        with suppress(ValueError):
+        # Before 2.3, NumPy only warns as it reads 0.5 as the integer 0, and 300 as the byte 44.
+        with suppress(ValueError), warnings.catch_warnings(action="error", category=DeprecationWarning):
             block = np.loadtxt(texts, dtype, comments=None, ndmin=2)
             if block.shape == (len(chunk), pixels):
                 return block
