@@ -1,6 +1,7 @@
 """What a run's discriminators do: whether they differ, and which of them drives the generator."""
 
 import json
+import warnings
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..config.rules import integer
 from ..data.labels import GivenLabels
 from ..errors import DataError, DivergenceError, SettingError
 from ..models.state import RAW_LAM
@@ -18,7 +20,7 @@ from ..utils.devices import deterministic_mode, seeded
 from ..utils.files import Output
 from ..utils.tables import aligned
 from .judging import COUNT, Draws, Shown, game_of, judged, logits_of
-from .subjects import OWN_DATA, Data, RunLike, as_run, data_for
+from .subjects import OWN_DATA, Data, RunLike, as_run, data_for, labels_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,7 @@ class Diagnosis:
         if count > 1:
             lines.append("A correlation or a cosine is the mean with the other discriminators; 1 means alike.")
         if self.shares is None:
-            lines.append("To see which discriminator drives the generator, give the run's data (--data).")
+            lines.append("To see which discriminator drives the generator, give the run's data.")
         elif np.isfinite(self.shares).all():
             leader = self.shares.argmax()
             share = f"{self.shares[leader]:.0%} of the generator's gradient"
@@ -101,9 +103,14 @@ def diagnose(
         labels: a class for each real sample, if the run is conditional and the data do not bring their own.
     """
     run = as_run(run, device)
+    count = integer(2).check("count", count)  # for a correlation
     try:
         reading, labels = data_for([run], data, labels)
-    except DataError:
+        labels = labels_for(reading, labels) if run.classes else None
+    except DataError as error:
+        if data is not OWN_DATA:
+            raise
+        warnings.warn(f"the shares and the real logits are left out: {error}", stacklevel=2)
         reading = None
     draws = Draws(reading, labels, count, seed)
     with deterministic_mode(run.device):
@@ -126,12 +133,13 @@ def diagnose(
 def _logits_and_products(run: Run, fakes: Shown, seed: int) -> tuple[Tensor, Tensor]:
     """float64 logits [N, n], and for each fake the inner products [n, N, N] of the logits' gradients by it."""
     networks = [network.to(run.device) for network in run.discriminators()]
+    for weight in (weight for network in networks for weight in network.parameters()):
+        weight.requires_grad_(False)  # A traced module has no requires_grad_ of its own.
     all_logits, products = [], []
     with seeded(seed, run.device):
-        for samples, *labels in fakes.batches(run):
+        for samples, *labels in fakes.batches(run, "discriminators"):
             logits, gradients = [], []
             for network in networks:
-                network.requires_grad_(False)
                 leaf = samples.detach().requires_grad_()
                 logit = judged(network, leaf, *labels)
                 logit.sum().backward()  # Unlike autograd.grad, this works through every kind of checkpointing.
@@ -140,7 +148,8 @@ def _logits_and_products(run: Run, fakes: Shown, seed: int) -> tuple[Tensor, Ten
             stacked = torch.stack(gradients, 1).reshape(len(samples), len(networks), -1)
             products.append((stacked @ stacked.mT).cpu())
             all_logits.append(torch.stack(logits).cpu())
-    return torch.cat(all_logits, 1).double(), torch.cat(products).double()
+    count = len(fakes.samples)
+    return torch.cat(all_logits, 1)[:, :count].double(), torch.cat(products)[:count].double()
 
 
 def _shares(run: Run, real: Tensor, fake: Tensor, products: Tensor) -> Tensor:

@@ -1,8 +1,7 @@
 """Showing real and generated samples to a saved run's discriminators, for GMAM and for `diagnose`."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 import torch
@@ -10,18 +9,18 @@ from torch import Tensor
 
 from ..config.rules import SEED, integer
 from ..data.images import Reading
-from ..data.labels import GivenLabels, Labels, as_labels, load_labels
+from ..data.labels import GivenLabels, Labels
 from ..data.samples import Samples
 from ..engine.custom.anchors import restoring
-from ..errors import DataError
+from ..errors import DataError, DivergenceError
 from ..method.formulas import as_network_input
 from ..method.game import Game
 from ..models.state import booster_state, copy_into
 from ..runs.run import Run
-from ..utils.devices import CPU, seeded
-from .subjects import real_samples
+from ..utils.devices import CPU, deterministic_mode, seeded
+from .subjects import labels_for, real_samples
 
-COUNT = 1000
+COUNT, _TRIAL_COUNT = 1000, 32
 _MOST_AT_ONCE, _VALUES_AT_ONCE = 250, 2**22
 
 
@@ -31,15 +30,25 @@ class Shown(NamedTuple):
     samples: Tensor  # float32 [n, ...]
     labels: Labels | None  # only for a conditional run
 
-    def batches(self, run: Run) -> Iterator[tuple[Tensor, ...]]:
-        """The arguments of the run's networks, on its device."""
+    def batches(self, run: Run, network: str) -> Iterator[tuple[Tensor, ...]]:
+        """The arguments of the run's "generator" or "discriminators", on its device.
+
+        A user's network may depend on the size of its batch, so it gets the size that it was trained on. Its last
+        batch is filled up from the first samples, and the caller drops those rows.
+        """
         arguments = [self.samples]
         if run.classes:
             assert self.labels is not None
             arguments.append(positions_in(run.classes, self.labels, "the run"))
-        at_once = min(max(_VALUES_AT_ONCE // prod(run.spec.shape), 2), _MOST_AT_ONCE)
-        for batch in zip(*(each.split(at_once) for each in arguments), strict=True):
-            yield tuple(each.to(run.device) for each in batch)
+        count = len(self.samples)
+        if network in run.spec.own_networks:
+            at_once = run.config.images_per_step if network == "generator" else run.config.batch_size
+            rows = torch.arange(ceil(count / at_once) * at_once, device=CPU) % count
+        else:
+            at_once = min(max(_VALUES_AT_ONCE // prod(run.spec.shape), 1), _MOST_AT_ONCE)
+            rows = torch.arange(count, device=CPU)
+        for batch in rows.split(at_once):
+            yield tuple(each[batch].to(run.device) for each in arguments)
 
 
 def positions_in(classes: Sequence[str], labels: Labels, owner: str) -> Tensor:
@@ -64,7 +73,7 @@ class Draws:
         key = run.spec.shape, bool(run.classes)
         if key not in self._real:
             found = real_samples(self._data, run)
-            data = Samples(found, self._labels if run.classes else None)
+            data = Samples(found, labels_for(self._data, self._given_labels) if run.classes else None)
             with seeded(self.seed, CPU):
                 chosen = torch.randperm(len(found), device=CPU)[: self.count]
             labels = data.labels and Labels(data.labels.indices[chosen], data.labels.classes)
@@ -78,10 +87,10 @@ class Draws:
             latents = 2 * torch.rand(self.count, run.config.latent_dim, dtype=torch.float32, device=CPU) - 1
             labels = self._labels_for(run) if run.classes else None
             made = []
-            for arguments in Shown(latents, labels).batches(run):
+            for arguments in Shown(latents, labels).batches(run, "generator"):
                 with restoring(generator):
                     made.append(generator(*arguments).cpu())
-        return Shown(torch.cat(made), labels)
+        return Shown(torch.cat(made)[: self.count], labels)
 
     def _labels_for(self, run: Run) -> Labels:
         if self._data is None:
@@ -91,20 +100,22 @@ class Draws:
         assert real is not None
         return Labels(real.indices[torch.arange(self.count, device=CPU) % len(real.indices)], real.classes)
 
-    @cached_property
-    def _labels(self) -> Labels:
-        labels = load_labels(self._data) if self._given_labels is None else as_labels(self._given_labels)
-        if labels is None:
-            raise DataError("a conditional run is judged on labelled data, and these bring no labels; give labels=")
-        return labels
+
+def check_finite(run: Run) -> None:
+    """Finite weights may still give NaN in evaluation mode, which raises a DivergenceError. It needs no data."""
+    with deterministic_mode(run.device):
+        logits = logits_of(run, Draws(None, None, _TRIAL_COUNT, 0).fakes(run), 0)
+    if not logits.isfinite().all():
+        raise DivergenceError("a run's networks, in evaluation mode", run.steps)
 
 
 def logits_of(run: Run, shown: Shown, seed: int) -> Tensor:
     """float64 [N, n], without dropout or augmentation. The seed serves own discriminators that always add noise."""
     networks = [network.to(run.device) for network in run.discriminators()]
+    batches = shown.batches(run, "discriminators")
     with seeded(seed, run.device), torch.no_grad():
-        logits = [torch.stack([judged(each, *batch) for each in networks]) for batch in shown.batches(run)]
-    return torch.cat(logits, 1).cpu().double()
+        logits = [torch.stack([judged(each, *batch) for each in networks]) for batch in batches]
+    return torch.cat(logits, 1)[:, : len(shown.samples)].cpu().double()
 
 
 def judged(discriminator: torch.nn.Module, samples: Tensor, *labels: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from ..config.settings import METRIC
 from ..data.images import Reading
 from ..data.labels import GivenLabels, Labels, as_labels, load_labels
 from ..data.samples import is_image_shape, load_samples
-from ..data.sources import Source
+from ..data.sources import Source, name_of
 from ..errors import DataError, RunError, SettingError
 from ..runs.run import Run
 from ..utils.devices import CPU, choose_device, deterministic_mode, seeded
@@ -231,6 +231,8 @@ def evaluate(run: RunLike | Source, data: Data = OWN_DATA, metric: str = "auto",
     """
     subject: Any = run
     runs = [as_run(subject, options.get("device"))] if is_run(subject) else []
+    if not runs and data is OWN_DATA:
+        raise DataError(f"{name_of(subject)} is not a run; to score it as images, give real ones as data (--data)")
     reading, labels = data_for(runs, data, options.pop("labels", None), options.get("progress", False))
     evaluator = Evaluator(reading, metric, labels=labels, **options)
     return evaluator.score(runs[0]) if runs else evaluator.score_images(subject)

@@ -1,25 +1,28 @@
 """A sweep's report: one HTML file that needs nothing beside it."""
 
 import io
+import re
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from math import inf, isfinite
+from math import floor, inf, isfinite, log10
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ..runs.charts import chart
+from ..runs.charts import Line, chart
 from ..utils.run_files import PICTURE, SCORES
 from .curves import SPAN, SPANS_IN_A_WINDOW, quality_lines, training_lines
-from .results import Result
+from .gmam import has_gmam
+from .results import Result, distance_of
 from .table import LEGEND, Comparison
 
 MOST_VARIANTS = 20  # in the GMAM table, whose cost grows with their square, and in the charts
 _MOST_GRIDS, _LARGEST_GRID = 40, (800, 800)
+_LONGEST_LEGEND_NAME, _LAST_DRAWN_LETTER = 70, "\u04ff"  # Latin, Greek and Cyrillic end there.
 
 Groups = Mapping[str, Sequence[Result]]
 
@@ -46,7 +49,7 @@ def render_report(title: str, results: Sequence[Result], gmam: Comparison | str 
         side_by_side=side_by_side,
         gmam=gmam,
         legend=LEGEND,
-        unjudged=[name for name, group in finished.items() if group and not group[0].has_gmam],
+        unjudged=[name for name, group in finished.items() if group and not has_gmam(group[0].config)],
         most=MOST_VARIANTS,
         left_out=sum(map(bool, finished.values())) - len(shown),
         steady_steps=SPAN * SPANS_IN_A_WINDOW,
@@ -57,9 +60,8 @@ def render_report(title: str, results: Sequence[Result], gmam: Comparison | str 
 
 
 def _mean_distance(group: Sequence[Result]) -> float:
-    distances = [next(iter(result.scores.values()), inf) for result in group]
-    mean = sum(distances) / len(distances) if distances else inf
-    return mean if isfinite(mean) else inf
+    distances = [distance_of(result.evaluations[-1]) if result.evaluations else inf for result in group]
+    return sum(distances) / len(distances) if distances else inf
 
 
 def _summary(everyone: Groups, finished: Groups) -> list[list[Any]]:
@@ -81,32 +83,46 @@ def _over_seeds(values: Sequence[Any]) -> str:
     """Mean ± sample deviation, or nothing unless every seed has a number."""
     if not values or not all(isinstance(value, int | float) for value in values):
         return ""
-    mean = _digits(np.mean(values), 4)
-    return f"{mean} ± {_digits(np.std(values, ddof=1), 2)}" if len(values) > 1 else mean
-
-
-def _digits(value: Any, count: int) -> str:
-    return f"{float(f'{value:.{count}g}'):g}"  # The second format writes 120 where the first has 1.2e+02.
+    mean = float(np.mean(values))
+    if len(set(values)) == 1 or not isfinite(mean):
+        rounded = f"{float(f'{mean:.4g}'):g}"  # The second format writes 12350 where the first has 1.235e+04.
+        return f"{rounded} ± 0" if len(values) > 1 and isfinite(mean) else rounded
+    deviation = np.std(values, ddof=1)
+    decimals = max(1 - floor(log10(deviation)), 0)  # Both end at the deviation's second digit.
+    return f"{mean:.{decimals}f} ± {deviation:.{decimals}f}"
 
 
 def _charts(groups: Groups) -> Iterator[tuple[str, bytes]]:
-    """Captions and PNGs."""
+    """Captions and PNGs. The groups are in the order of the table of variants."""
+    groups = {_in_a_legend(number, name): group for number, (name, group) in enumerate(groups.items(), 1)}
     names = list(groups)
     evaluations = {name: [result.evaluations for result in group] for name, group in groups.items()}
     distance = next((key for group in groups.values() for key in group[0].scores), "")
     for axis, label in (("step", "step"), ("seconds", "seconds of training")):
         if lines := quality_lines(evaluations, axis, distance):
-            positive = all(line.y.min() > 0 for line in lines.values())
-            yield f"Quality against {label}: lower is better", chart(lines, names, label, distance, log=positive)
+            values = np.concatenate([line.y for line in lines.values()])
+            log = bool(values.max() > 10 * values.min() > 0)
+            yield f"Quality against {label}: lower is better", chart(lines, names, label, distance, log=log)
+
     aggregates, lams, steady = training_lines({name: [each.path for each in group] for name, group in groups.items()})
-    if aggregates:
-        yield "The generator's loss F", chart(aggregates, names, "step", "F")
+    by_objective: dict[str, dict[str, Line]] = defaultdict(dict)  # Each has its own scale.
+    for name, line in aggregates.items():
+        by_objective[groups[name][0].config.objective][name] = line
+    for objective, lines in by_objective.items():
+        yield f"The generator's loss F, under the objective {objective}", chart(lines, names, "step", "F")
     if steady:
         window = f"the deviation of F's last {SPANS_IN_A_WINDOW} means over {SPAN} steps"
         png = chart(steady, names, "step", "deviation of F", log=True)
         yield f"Steady state: {window}, as a geometric mean over seeds", png
     if lams:
         yield "λ over time, where it is not 0", chart(lams, names, "step", "λ")
+
+
+def _in_a_legend(number: int, name: str) -> str:
+    """A long name would crowd the chart, and its font lacks most scripts. The table has every name by its number."""
+    if len(name) > _LONGEST_LEGEND_NAME or max(name, default="") > _LAST_DRAWN_LETTER:
+        return f"variant {number}"
+    return f"{number}. " + re.sub(", ?", ", ", name)  # The legend wraps at spaces.
 
 
 def _grids(groups: Groups) -> Iterator[tuple[str, bytes]]:

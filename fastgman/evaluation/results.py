@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from math import inf, isnan
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from ..models.state import STEP
 from ..runs.checkpoint import read_checkpoint
 from ..runs.evaluations import Scores, distance_in, read_evaluations
 from ..utils.run_files import CHECKPOINT, EVALUATIONS
-from .gmam import has_gmam
 from .table import Comparison
 
 Row = dict[str, Any]
@@ -45,10 +45,6 @@ class Result:
         return {name: value for name, value in last.items() if name not in ("step", "seconds", "scorer")}
 
     @property
-    def has_gmam(self) -> bool:
-        return has_gmam(self.config)
-
-    @property
     def images_per_step(self) -> int:
         """The real images that all of a step's updates take."""
         return self.config.images_per_step * self.config.critic_steps
@@ -62,8 +58,8 @@ def rows_of(results: Sequence[Result], table: Comparison | None) -> list[Row]:
     gmam_of = {each.path: next(gmam[each.variant]) for each in in_seed_order if each.variant in gmam}
     rows = []
     for result in results:
-        best = min(result.evaluations, key=lambda row: row[distance_in(row)], default=None)
-        row = {
+        best = min(result.evaluations, key=distance_of, default=None)
+        first = {
             "variant": result.variant,
             "seed": result.config.seed,
             "failed": result.failure is not None,
@@ -71,8 +67,7 @@ def rows_of(results: Sequence[Result], table: Comparison | None) -> list[Row]:
             "images_per_step": result.images_per_step,
             "seconds": result.seconds,
         }
-        row |= {f"score_{name}" if name in row else name: result.scores.get(name) for name in scores}
-        row |= {
+        last = {
             "best_distance": best and best[distance_in(best)],
             "best_step": best and best["step"],
             "scorer": best and best["scorer"],
@@ -80,10 +75,18 @@ def rows_of(results: Sequence[Result], table: Comparison | None) -> list[Row]:
         }
         for name, value in asdict(result.config).items():
             if name != "seed":
-                row[f"config_{name}" if name in row or name == "precision" else name] = value
-        row |= {"folder": f"{result.path.parent.name}/{result.path.name}", "failure": result.failure}
+                last["config_precision" if name == "precision" else name] = value  # A score has that name.
+        last |= {"folder": f"{result.path.parent.name}/{result.path.name}", "failure": result.failure}
+        taken, found = first.keys() | last.keys(), result.scores
+        row = first | {f"score_{name}" if name in taken else name: found.get(name) for name in scores} | last
         rows.append({name: _as_cell(value) for name, value in row.items()})
     return rows
+
+
+def distance_of(evaluation: Scores) -> float:
+    """For ranking, in which NaN is the worst."""
+    distance = evaluation[distance_in(evaluation)]
+    return inf if isnan(distance) else distance
 
 
 def _as_cell(value: Any) -> Any:

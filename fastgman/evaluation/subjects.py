@@ -1,6 +1,7 @@
 """What users hand in to be judged: runs in their several forms, or sets of images."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum
 from os import PathLike
 from pathlib import Path
@@ -10,12 +11,12 @@ import torch
 from torch import Tensor
 
 from ..data.images import Reading
-from ..data.labels import GivenLabels, load_labels
+from ..data.labels import GivenLabels, Labels, as_labels, load_labels
 from ..data.samples import Samples, load_samples
 from ..data.sources import Source, name_of
 from ..errors import DataError, RunError
 from ..runs.loading import load
-from ..runs.recipe import data_of
+from ..runs.recipe import data_of, described
 from ..runs.run import Run
 from ..utils.run_files import BEST, CHECKPOINT, CONFIG, CURVES, GRIDS, METRICS, PICTURE, VERSIONS
 
@@ -46,18 +47,20 @@ def data_for(
     """The given data and labels, or by default what all these runs were trained on."""
     if not isinstance(data, Default):
         return Reading.of(data, progress), labels
-    if not runs:
-        raise DataError("a set of images has no training data to be scored against; give data (--data)")
     reading = data_of(runs[0], progress)
-    for run in runs[1:]:
-        if run.data_digest != runs[0].data_digest and not _same_source(data_of(run).source, reading.source):
-            raise DataError("the runs were trained on different data; say which to judge them on with data (--data)")
-    if not runs[0].reading and _has_changed(reading, runs[0]):
-        raise DataError(
-            f"{name_of(reading.source)} has changed since {runs[0].folder} was trained on it; "
-            "to use it as it is now, give it as data (--data)"
-        )
-    return reading, runs[0].labels if labels is None else labels
+    if labels is None:
+        labels = next((run.labels for run in runs if run.labels), None)
+    # Runs on the same data have different digests where their sizes differ, or where only some are conditional.
+    first_by_digest = {run.data_digest: run for run in reversed(runs)}
+    if not all(_are_alike(data_of(run), reading) for run in first_by_digest.values() if run is not runs[0]):
+        raise DataError("the runs were trained on different data; say which to judge them on with data (--data)")
+    for run in first_by_digest.values():
+        if not run.reading and _has_changed(reading, labels, run):
+            raise DataError(
+                f"{name_of(reading.source)} has changed since {run.folder} was trained on it"
+                f"{', or its labels have' * bool(run.classes)}; to use it as it is now, give it as data (--data)"
+            )
+    return reading, labels
 
 
 def real_samples(reading: Reading, run: Run) -> Tensor:
@@ -65,16 +68,31 @@ def real_samples(reading: Reading, run: Run) -> Tensor:
     return load_samples(reading, run.spec.shape, any_numbers=len(run.spec.own_networks) == 2, converts=True)
 
 
-def _has_changed(reading: Reading, run: Run) -> bool:
-    labels = load_labels(reading) if run.classes else None
-    if run.classes and labels is None:  # The digest covers labels that were given by hand, and are not here.
-        return False
+def labels_for(reading: Reading, given: GivenLabels | None) -> Labels:
+    """The labels on which a conditional run is judged."""
+    labels = load_labels(reading) if given is None else as_labels(given)
+    if labels is None:
+        raise DataError("a conditional run is judged on labelled data, and these bring no labels; give labels=")
+    return labels
+
+
+def _has_changed(reading: Reading, given: GivenLabels | None, run: Run) -> bool:
+    """A conditional run's digest covers its labels, which were given by hand if the data have none to use."""
+    labels = None
+    if run.classes:
+        with suppress(DataError):
+            labels = load_labels(reading)
+        if labels is None and given is not None:
+            labels = as_labels(given)
+        if labels is None:
+            return False
     return Samples(real_samples(reading, run), labels).digest != run.data_digest
 
 
-def _same_source(first: Source, second: Source) -> bool:
-    paths = str | PathLike
-    return first is second or (isinstance(first, paths) and isinstance(second, paths) and Path(first) == Path(second))
+def _are_alike(first: Reading, second: Reading) -> bool:
+    if described(first) is None:
+        return first.source is second.source
+    return described(first) == described(second)
 
 
 def as_run(run: RunLike, device: str | torch.device | None = None) -> Run:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import cycle, islice, product
 from pathlib import Path
@@ -17,8 +17,8 @@ from ..utils.files import Output
 from ..utils.tables import aligned, as_csv
 from .gmam import Arena, Gmam
 from .judging import COUNT, Draws
-from .subjects import OWN_DATA, Data, RunLike, as_run, data_for
-from .variants import variants_in
+from .subjects import OWN_DATA, Data, data_for
+from .variants import Runs, named_variants, variants_in
 
 LEGEND = "A cell is GMAM(row, column): positive favours the column. ± is the deviation over seeds; * is indeterminate."
 
@@ -35,7 +35,7 @@ class Score:
 
     def __str__(self) -> str:
         spread = "" if self.deviation is None else f" ± {self.deviation:.3f}"
-        return f"{self.mean:+.3f}{spread}{' *' * self.indeterminate}"
+        return f"{self.mean:+z.3f}{spread}{' *' * self.indeterminate}"
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,11 @@ class Comparison:
         return [["variant", "score", *self.scores], *([name, str(self.scores[name]), *cells[name]] for name in cells)]
 
     def __str__(self) -> str:
-        return f"{aligned(self.rows())}\n\n{LEGEND}"
+        # A grid's names are too long to stand over the columns of a terminal.
+        _, *rows = self.rows()
+        numbers = [str(number) for number in range(1, len(rows) + 1)]
+        numbered = [[number, *row] for number, row in zip(numbers, rows, strict=True)]
+        return f"{aligned([['', 'variant', 'score', *numbers], *numbered])}\n\n{LEGEND}"
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a .json file, or a .csv file with a row for each pair and, with no opponent, for each score.
@@ -83,7 +87,7 @@ def table_output(path: str | os.PathLike[str], overwrite: bool) -> Output:
 
 
 def compare(
-    runs: Iterable[RunLike] | Mapping[str, Sequence[RunLike]] | str | os.PathLike[str],
+    runs: Runs | Mapping[str, Runs],
     data: Data = OWN_DATA,
     *,
     count: int = COUNT,
@@ -96,12 +100,9 @@ def compare(
     Runs that differ only in their seed form one variant, unless a mapping names the variants. `data` and
     `labels` are as for `gmam`.
     """
-    if isinstance(runs, Mapping):
-        variants = {name: [as_run(run, device) for run in group] for name, group in runs.items()}
-    else:
-        variants = variants_in([runs] if isinstance(runs, str | os.PathLike) else runs, device)
+    variants = named_variants(runs, device) if isinstance(runs, Mapping) else variants_in(runs, device)
     if not variants or not all(variants.values()):
-        raise SettingError("runs must hold at least one run, and so must each variant")
+        raise SettingError("there must be at least one run to compare, and one in each variant")
     reading, labels = data_for([run for group in variants.values() for run in group], data, labels)
     arena, rounds = Arena(Draws(reading, labels, count, seed)), max(map(len, variants.values()))
     for name, group in variants.items():

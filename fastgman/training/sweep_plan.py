@@ -44,12 +44,7 @@ class Job(NamedTuple):
 
 def plan_jobs(variants: Variants, seeds: int | Sequence[int], out: Path, **own: Any) -> list[Job]:
     """`own` has the generator and the discriminators, each for all variants or in a mapping by variant."""
-    if isinstance(variants, str) or not variants:
-        raise SettingError("variants must be a list of presets, or a mapping of names to configs, and not empty")
-    configs = variants if isinstance(variants, Mapping) else {name: Config.preset(name) for name in variants}
-    for name, config in configs.items():
-        if not isinstance(name, str) or not isinstance(config, Config):
-            raise SettingError(f"variant {name!r} must be a name with a fastgman.Config")
+    configs = _configs_of(variants)
     by_role = {role: _by_variant(role, given, configs) for role, given in own.items()}
 
     jobs = []
@@ -63,6 +58,17 @@ def plan_jobs(variants: Variants, seeds: int | Sequence[int], out: Path, **own: 
         for seed in _seeds_of(config, seeds):
             jobs.append(Job(name, out / folder / f"seed-{seed}", replace(config, seed=seed), networks))
     return jobs
+
+
+def _configs_of(variants: Variants) -> Mapping[str, Config]:
+    names = list(variants) if isinstance(variants, Iterable) and not isinstance(variants, str) else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise SettingError("variants must be a list of presets, or a mapping of names to configs, and not empty")
+    configs = variants if isinstance(variants, Mapping) else {name: Config.preset(name) for name in names}
+    for name, config in configs.items():
+        if not isinstance(config, Config):
+            raise SettingError(f"variant {name!r} must be a fastgman.Config; got {type(config).__name__}")
+    return configs
 
 
 def _folder_for(variant: str) -> str:

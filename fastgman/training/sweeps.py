@@ -1,8 +1,8 @@
 """Variants × seeds on one copy of the data, ending in a report."""
 
 import json
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,8 @@ from ..data.sources import Source
 from ..distributed.group import Group
 from ..engine.dispatch.branching import without_branches
 from ..errors import DataError, DivergenceError, RunError, SettingError
-from ..evaluation.gmam import gmam, has_gmam
+from ..evaluation.gmam import has_gmam
+from ..evaluation.judging import check_finite
 from ..evaluation.quality import Evaluator, makes_images
 from ..evaluation.report import MOST_VARIANTS, render_report
 from ..evaluation.results import Result, rows_of
@@ -37,7 +38,7 @@ from .sweep_plan import Job, OwnDiscriminators, OwnGenerator, Variants, plan_job
 from .trainer import Trainer
 
 _SIDE_BY_SIDE_ON_A_GPU = 8
-_EVALUATIONS, _TRIAL_COUNT = 10, 32
+_EVALUATIONS = 10
 _OUTPUT_KIND = "result of a sweep"
 
 
@@ -98,6 +99,8 @@ def sweep(
     steps = integer(1).check("steps", steps)
     every = (integer(1) | OFF).check("evaluate_every", evaluate_every) or max(steps // _EVALUATIONS, 1)
     unscored = FitOptions(steps, keep_every=(integer(1) | OFF).check("keep_every", keep_every))
+    if evaluator is not None and not (hasattr(evaluator, "score") and hasattr(evaluator, "identity")):
+        raise SettingError(f"evaluator must be a fastgman.Evaluator, or have its score and identity; got {evaluator!r}")
     jobs = plan_jobs(variants, seeds, folder, generator=generator, discriminators=discriminators)
     lanes = _lanes_for(jobs, side_by_side, where)
     with group.together():
@@ -106,27 +109,30 @@ def sweep(
 
     reading = Reading.of(data, progress)
     labels = None if labels is None else as_labels(labels)
-    if any(job.config.conditional for job in jobs) and labels is None and load_labels(reading) is None:
+    conditional = any(job.config.conditional for job in jobs)
+    known_labels = labels or (load_labels(reading) if conditional or evaluator is None else None)
+    if conditional and known_labels is None:
         raise DataError("a variant is conditional, and the data bring no labels; give labels=")
     scorer = evaluator
-    if scorer is None and (found := labels or load_labels(reading)) is not None:
-        scorer = Evaluator(reading, labels=found, count=TRAINING_COUNT, device=where)
+    if scorer is None and known_labels is not None:
+        scorer = Evaluator(reading, labels=known_labels, count=TRAINING_COUNT, device=where)
     scored = unscored._replace(evaluate_every=every, evaluator=scorer) if scorer else unscored
     diverged: dict[Path, str] = {}
 
     def stepping(job: Job, stops: list[int]) -> Generator[int, None, None]:
         """Yields how many more steps are done."""
-        trainer = Trainer(
-            reading,
-            job.config,
-            job.path,
-            labels=labels if job.config.conditional else None,
-            device=where,
-            backend=backend,
-            progress=False,
-            data_parallel=False,
-            **job.networks(),
-        )
+        with _naming(job.variant):
+            trainer = Trainer(
+                reading,
+                job.config,
+                job.path,
+                labels=labels if job.config.conditional else None,
+                device=where,
+                backend=backend,
+                progress=False,
+                data_parallel=False,
+                **job.networks(),
+            )
         if trainer.steps > steps:
             raise RunError(f"{job.path} is already at step {trainer.steps:,}, past this sweep's {steps:,}")
         is_scored = evaluator is not None or makes_images(trainer.snapshot())
@@ -134,9 +140,8 @@ def sweep(
         try:
             with closing(trainer.stepping(scored if is_scored else unscored, stops)) as remaining:
                 yield from (1 for _ in remaining)
-            if has_gmam(job.config) and not stops:
-                # Finite weights may still give NaN in evaluation mode.
-                gmam(trainer, trainer, reading, count=_TRIAL_COUNT, labels=labels)
+            if not stops:
+                check_finite(trainer.snapshot())
         except DivergenceError as error:
             diverged[job.path] = str(error)
             yield steps - trainer.steps
@@ -162,6 +167,15 @@ def sweep(
     result = group.broadcast(result)
     assert result
     return result
+
+
+@contextmanager
+def _naming(variant: str) -> Iterator[None]:
+    """Say which variant does not fit the data or its networks."""
+    try:
+        yield
+    except (SettingError, DataError) as error:
+        raise type(error)(f"variant {variant}: {error}") from error
 
 
 def _lanes_for(jobs: list[Job], side_by_side: int | None, device: torch.device) -> int:

@@ -43,6 +43,14 @@ def test_under_max_the_strongest_discriminator_drives_alone():
     assert diagnose(by_hand((1, 0), (1, 1), (-1, 0), aggregate="max"), count=200).shares == pytest.approx([0, 1, 0])
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_traced_discriminator_is_diagnosed():
+    traced = torch.jit.trace(linear((3, 4)), torch.ones(1, 2))
+    config = Config(latent_dim=2, penalty=None)
+    trainer = Trainer(torch.ones(3, 2), config, generator=linear((1, 0), (0, 1)), discriminators=[traced])
+    assert diagnose(trainer, count=5).gradient_norms == pytest.approx([5])
+
+
 def test_undefined_figures_are_null():
     found = diagnose(by_hand((0, 0)), count=5)
     assert json.loads(found.as_json())["cosines"] == [[None]]
@@ -51,10 +59,12 @@ def test_undefined_figures_are_null():
 
 def test_a_conditional_run_is_diagnosed_with_its_data_or_without(tmp_path):
     labels = ["cat", "dog"] * 4
-    trainer = Trainer(noise_images(8), Config(conditional=True, width=16), tmp_path, labels=labels, progress=False).fit(
-        1
-    )
-    without, given = diagnose(tmp_path, count=20), diagnose(trainer, count=20)
+    np.save(data := tmp_path / "data.npy", noise_images(8))
+    trainer = Trainer(data, Config(conditional=True, width=16), tmp_path / "run", labels=labels, progress=False).fit(1)
+    with pytest.warns(UserWarning, match="shares .* left out: .* bring no labels"):
+        without = diagnose(tmp_path / "run", count=20)
+    given = diagnose(trainer, count=20)
+    assert diagnose(tmp_path / "run", labels=labels, count=20).shares == pytest.approx(given.shares)
     assert (without.shares, without.cosines.shape) == (None, (5, 5))
     assert "give the run's data" in str(without)
     assert given.shares.sum() == pytest.approx(1)

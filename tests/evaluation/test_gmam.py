@@ -142,7 +142,7 @@ def test_conditional_runs_meet_on_classes_of_the_same_name():
         gmam(by_hand(0.0, 1.0), first, data, labels=labels)
 
 
-def test_runs_are_compared_on_their_own_data_by_default(tmp_path, capsys):
+def test_runs_are_compared_on_their_own_data_by_default(tmp_path):
     for name, images in (("data", DATA), ("other", DATA // 2)):
         np.save(tmp_path / f"{name}.npy", images)
     a, b, c = (tmp_path / name for name in "abc")
@@ -150,13 +150,43 @@ def test_runs_are_compared_on_their_own_data_by_default(tmp_path, capsys):
         small_trainer(out, data=tmp_path / f"{data}.npy", image_size=size).fit(1)
     own = gmam(a, b, count=20)
     assert own == gmam(a, b, DATA, count=20) != gmam(a, b, None, count=20)
-    assert main(["compare", str(a), str(b), "--count", "20"]) == 0
-    assert f"{own.score:+.3f}" in capsys.readouterr().out
+    assert main(["compare", str(a), str(b), "--count", "20", "--out", str(tmp_path / "table.json")]) == 0
+    assert json.loads((tmp_path / "table.json").read_text())["pairs"][str(a)][str(b)]["mean"] == own.score
     with pytest.raises(DataError, match="different data"):
         compare([a, c])
+    with pytest.raises(DataError, match="typo is not a run"):
+        fastgman.evaluate(tmp_path / "typo")
     np.save(tmp_path / "data.npy", DATA[1:])
+    later = small_trainer(data=tmp_path / "data.npy")
+    for runs in ((a, b), (later, a)):
+        with pytest.raises(DataError, match="has changed since"):
+            gmam(*runs)
+
+
+def test_labels_given_by_hand_serve_a_runs_own_data_again(tmp_path):
+    labels, run = ["a", "b"] * 4, tmp_path / "run"
+    np.savez(data := tmp_path / "data.npz", images=DATA[:8], labels=np.full(8, 0.5))  # malformed ones
+    Trainer(data, Config(conditional=True, width=16), run, labels=labels, progress=False).save()
+    assert gmam(run, run, labels=labels, count=4).score == 0
+    np.savez(data, images=DATA[1:9])
     with pytest.raises(DataError, match="has changed since"):
-        gmam(a, b)
+        gmam(run, run, labels=labels, count=4)
+
+
+class FourAtOnce(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x.view(4, 1))
+
+
+def test_own_discriminators_are_shown_the_batches_that_they_were_trained_on():
+    def run(kind):
+        networks = {"generator": linear(0.5, 0.1), "discriminators": [kind(linear(-2.0, 0.1))]}
+        return Trainer(data, Config(latent_dim=1, batch_size=4, penalty=None), **networks, progress=False)
+
+    data, other = torch.linspace(-0.4, 0.6, 7)[:, None], by_hand(0.0, 1.0)
+    fixed, plain = run(FourAtOnce), run(nn.Sequential)
+    assert gmam(fixed, other, data, count=9) == gmam(plain, other, data, count=9)
+    assert fastgman.diagnose(fixed, count=9).real_logits == pytest.approx([-2 * 0.1 + 0.1])
 
 
 def test_a_score_is_the_sum_of_its_column_whatever_the_numbers_of_seeds():
@@ -197,3 +227,5 @@ def test_the_table_groups_seeds_and_is_written_as_json_and_csv(tmp_path, monkeyp
     assert table["pairs"]["=a-*"]["b-*"]["first"] - table["pairs"]["=a-*"]["b-*"]["second"] == pytest.approx(mean)
     assert len(compare(["b-0", small_trainer(data=DATA // 2, lam=9, seed=1).fit(3)], None, count=20).scores) == 2
     assert len(compare(["b-0", fastgman.load("b-0")], None, count=20).scores) == 2
+    printed = str(compare({"one": "b-0", "another": runs["b-1"]}, None, count=20))
+    assert printed.splitlines()[0].split() == ["variant", "score", "1", "2"]

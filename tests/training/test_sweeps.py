@@ -35,14 +35,14 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.sources, self.texts = set(), [], []
-        self.feed(path.read_text("utf-8"))
+        self.feed(path.read_text("utf-8").replace("<wbr>", ""))
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.sources += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
-        self.texts.append(data)
+        self.texts.append(data.strip())
 
 
 class Scripted:
@@ -110,13 +110,39 @@ def test_a_diverged_run_is_reported_and_names_stay_text(tmp_path):
     with pytest.warns(UserWarning, match="left out") as said:
         assert len(compare(tmp_path, noise_images(), count=4).scores) == 1
     assert len(said) == 2
-    for wanted in ("training diverged at step", "undefined for critics .*: hinge", "no quality scores"):
+    for wanted in ("training diverged at step", "undefined for the variants .*: hinge", "no quality scores"):
         assert re.search(wanted, " ".join(page.texts))
 
 
 def test_a_run_that_fails_only_when_it_is_judged_is_reported_as_diverged(tmp_path, undrawn):
-    result = small_sweep(tmp_path, {"calm": BASE, "wild": replace(BASE, lr=1e12)}, steps=1)
+    wild = replace(BASE, lr=1e12)
+    variants = {"calm": BASE, "wild": wild, "hinge": replace(wild, objective="hinge")}
+    result = small_sweep(tmp_path, variants, steps=1, seeds=1)
     assert (len(result.diverged), list(result.table.scores)) == (2, ["calm"])
+    with pytest.warns(UserWarning, match="is left out") as said:
+        assert list(compare(tmp_path, noise_images(), count=4).scores) == ["calm"]
+    assert "diverged" in str(said[-1].message)
+
+
+def test_charts_keep_objectives_apart_and_give_a_number_for_a_name_that_they_cannot_show(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(report, "chart", lambda lines, *_, **__: drawn.append(list(lines)) or b"")
+    plain = replace(BASE, lam=0)
+    variants = {"λ=0,lr=1": plain, "猫": plain, "long" * 20: replace(plain, objective="hinge")}
+    result = small_sweep(tmp_path, variants, steps=1, seeds=1)
+    assert drawn == [["1. λ=0, lr=1", "variant 2"], ["variant 3"]]
+    texts = Page(result.report).texts
+    assert texts[texts.index("猫") - 1] == "2."
+
+
+def test_a_scorers_odd_names_and_nan_keep_their_places(tmp_path, undrawn):
+    class Odd(Scripted):
+        def score(self, run):
+            return {"distance": np.nan if run.steps == 1 else 5, "gmam": 7, "lr": 8}
+
+    (row,) = small_sweep(tmp_path, {"a": BASE}, steps=2, seeds=1, evaluator=Odd()).rows
+    wanted = {"best_step": 2, "score_gmam": 7, "gmam": 0, "score_lr": 8, "lr": BASE.lr}
+    assert {name: row[name] for name in wanted} == wanted
 
 
 def test_options_for_the_data_apply_at_each_variants_own_size_and_to_the_labels(tmp_path, undrawn):
@@ -188,9 +214,11 @@ def test_each_run_gets_a_row_and_each_variant_a_mean_and_a_deviation(tmp_path, u
     assert result.rows[1]["gmam"] == pytest.approx(fastgman.gmam(one, three, noise_images()).score)
     assert fastgman.load(one / "checkpoints" / "step-0000003.safetensors").steps == 3
     texts = Page(result.report).texts
-    assert texts.index("13 ± 1.4") < texts.index("33 ± 1.4")
+    assert texts.index("13.0 ± 1.4") < texts.index("33.0 ± 1.4")
 
-    assert compare(tmp_path, noise_images()) == compare(sorted(tmp_path.glob("[!.]*")), noise_images()) == result.table
+    (tmp_path / "notes.txt").write_text("mine")
+    for runs in (tmp_path, sorted(tmp_path.glob("[!.]*")), {name: str(tmp_path / name) for name in variants}):
+        assert compare(runs, noise_images()) == result.table
 
 
 def test_own_networks_differ_by_seed_and_by_variant_and_resume(tmp_path, undrawn):
@@ -295,6 +323,10 @@ def test_steadiness_is_the_papers_measure():
         ({"generator": {"stra": nn.Identity()}}, "unknown variant 'stra'"),
         ({"variants": grid(BASE, discriminators=[1, 2]), "discriminators": [nn.Identity()]}, "one list cannot"),
         ({"variants": {}}, "not empty"),
+        ({"variants": BASE}, "mapping of names to configs"),
+        ({"variants": [BASE]}, "mapping of names to configs"),
+        ({"evaluator": "timm:resnet18"}, "evaluator must be"),
+        ({"generator": {"star": nn.Linear(100, 2)}}, "variant star: the generator"),
         ({"seeds": 0}, "seeds must be"),
         ({"steps": 0}, "steps must be"),
     ],
