@@ -95,6 +95,8 @@ class Reading:
 
     def _read(self, contents: Contents, size: Shape | None, channels: int | None, own_size: bool) -> Tensor:
         found = contents.images()
+        if self.skip_bad and isinstance(found, np.ndarray) and found.dtype.kind == "f":  # an image may hold NaN
+            found = [(f"image {index}", image) for index, image in enumerate(channels_first(found))]
         if isinstance(found, np.ndarray):
             array, self.skipped = channels_first(found), set()
             span = range_of_array(array, self.value_range)

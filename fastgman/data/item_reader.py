@@ -159,7 +159,7 @@ class ItemReader:
                 self._uses_threads |= done > _IN_FLIGHT and time.perf_counter() - start > done * _SLOW_SECONDS
 
     def _reject(self, place: int, name: str, error: Exception) -> None:
-        why = str(error) or type(error).__name__
+        why = repr(error) if isinstance(error, KeyError) else str(error) or type(error).__name__
         if isinstance(error, UnidentifiedImageError):
             why = "it is damaged, or in no format that Pillow knows"
         if not self._skip_bad:

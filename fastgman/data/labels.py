@@ -4,7 +4,7 @@ import os
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,8 +82,10 @@ def label_indices(classes: Sequence[str], given: Any) -> Tensor:
 
 
 def _as_list(values: Any) -> list[Any]:
-    entries = values.tolist() if hasattr(values, "tolist") else values  # an array, a tensor or a pandas column
-    if isinstance(entries, str | bytes) or not isinstance(entries, Iterable):
+    if hasattr(values, "iloc"):  # from pandas, whose tables would give the names of their columns
+        values = values.to_numpy()
+    entries = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(entries, str | bytes | Mapping | Set) or not isinstance(entries, Iterable):
         raise DataError(f"labels must be one integer or name for each image, not one {type(entries).__name__}")
     return list(entries)
 
@@ -92,6 +94,8 @@ def _classified(values: list[Any], names: Sequence[Any] | None) -> Labels:
     """With `names`, integers are positions in those, and the classes keep that order."""
     labels = [value if type(value) in (int, str) else _plain(value, place) for place, value in enumerate(values)]
     distinct = set(labels)
+    if "" in distinct:
+        raise DataError(f"image {labels.index(''):,} has an empty label")
     name_of = {label: _as_name(label) for label in distinct}
     order = sorted(set(name_of.values()))
     if names is not None and len(distinct) > 1 and all(isinstance(label, int) for label in distinct):

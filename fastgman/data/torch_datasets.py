@@ -76,9 +76,11 @@ def _labels(dataset: Any) -> RawLabels | None:
     present = [value for value in values if value is not None and not isinstance(value, Exception)]
     if not present:
         return None
-    if _NO_CLASS in present:
+    if 2 * present.count(_NO_CLASS) > len(present):
         warnings.warn("the Dataset's targets are not one class for each image, so it has no labels", stacklevel=2)
         return None
+    if _NO_CLASS in present:
+        raise DataError(f"the target of item {values.index(_NO_CLASS):,} is not one class, as most are")
     return RawLabels(values, _class_names(dataset))
 
 
@@ -90,11 +92,11 @@ def _target(item: Any) -> Any:
         target = item[1] if isinstance(item, tuple | list) and len(item) > 1 else None
     if isinstance(target, torch.Tensor | np.ndarray | np.generic):
         target = target.tolist() if target.ndim <= 1 else _NO_CLASS
-    if isinstance(target, list) and len(target) == 1:
+    if isinstance(target, list | tuple) and len(target) == 1:
         target = target[0]
-    if isinstance(target, list) and all(isinstance(entry, int | float) for entry in target):
+    if isinstance(target, list | tuple) and all(isinstance(entry, int | float) for entry in target):
         return target if target.count(1) == 1 and target.count(0) == len(target) - 1 else _NO_CLASS
-    return target if target is None or isinstance(target, int | float | str) else _NO_CLASS
+    return target if target is None or isinstance(target, int | float | str | bytes) else _NO_CLASS
 
 
 def _class_names(dataset: Any) -> Sequence[Any] | None:

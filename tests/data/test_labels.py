@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -36,6 +37,12 @@ def plain(labels):
 )
 def test_integer_classes_sort_by_value(given):
     assert plain(as_labels(given)) == ([2, 1, 0, 1], ("-1", "2", "10"))
+
+
+def test_a_table_gives_its_rows_and_a_dict_is_refused():
+    assert plain(as_labels(pd.DataFrame({"label": ["b", "a", "b"]}))) == ([1, 0, 1], ("a", "b"))
+    with pytest.raises(DataError, match="not one dict"):
+        as_labels({"0.png": 1, "1.png": 0})
 
 
 def test_a_users_label_is_a_name_a_number_or_a_position():
@@ -76,6 +83,8 @@ def test_one_hot_targets_are_labels_and_other_targets_are_pointed_out():
 
 def test_malformed_labels_are_refused_and_the_images_still_load(tmp_path):
     faults = [([(IMAGES[0], 0), (IMAGES[1], 1), IMAGES[2]], "image 2 has none")]
+    faults.append((list(zip(IMAGES, [0, 1, [1, 2], 0], strict=True)), "item 2 is not one class"))
+    faults.append((list(zip(IMAGES, ["a", "", "b", "a"], strict=True)), "image 1 has an empty label"))
     for name, labels in {"nan": [0, 1, np.nan, 1], "0.5": [0, 1, 0.5, 1], r"\[1.0, 1.0\]": np.ones((4, 2))}.items():
         np.savez(path := tmp_path / f"{len(faults)}.npz", images=IMAGES, labels=labels)
         faults.append((path, f"has {name}"))

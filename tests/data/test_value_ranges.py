@@ -94,6 +94,11 @@ def test_a_given_range_clips_infinity_and_not_nan(held):
         load_images(held(with_corner(LEVELS, np.nan)), value_range=(0, 255))
 
 
+def test_an_image_with_nan_can_be_skipped(held):
+    with pytest.warns(UserWarning, match="skipped 1 bad"):
+        assert torch.equal(load_images(held(with_corner(LEVELS, np.nan)), skip_bad=True), WANTED[:-1])
+
+
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_twelve_bits_in_a_png_beside_an_ordinary_one(tmp_path, channels):
     colour = np.dstack([LEVELS[2]] * 3).astype("u2")
