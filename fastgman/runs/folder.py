@@ -42,7 +42,7 @@ from .metrics import Metrics
 from .pictures import png_bytes
 from .preview import preview
 from .recipe import Recipe, read_recipe
-from .resuming import differences
+from .resuming import differences, way_back
 from .run import Run
 
 _NAMES = (CONFIG, VERSIONS, RECIPE, METRICS, CURVES, PICTURE, GRIDS, KEPT, EVALUATIONS, BEST)
@@ -93,7 +93,7 @@ class RunFolder:
         try:
             saved = read_checkpoint(self._file)
         except RunError as error:
-            raise RunError(f"{error}{self._way_back()}") from error
+            raise RunError(f"{error}{way_back(self.path)}") from error
         recipe = read_recipe(self.path)
         unlike = differences(saved, self._spec, self._samples.digest)
         # A run that was stopped before its first save begins again. Only the weights of its `init_from` would be lost.
@@ -196,7 +196,7 @@ class RunFolder:
         if self._known is None:
             if taken := [name for name in _NAMES if os.path.lexists(self.path / name)]:
                 found = f"{self.path} has no checkpoint, yet holds {', '.join(taken)}"
-                raise RunError(f"{found}; choose a new folder{self._way_back()}")
+                raise RunError(f"{found}; choose a new folder{way_back(self.path)}")
             return
         for name, key in _KEYS.items():
             with writing(self.path / name), suppress(FileNotFoundError), (self.path / name).open("rb") as file:
@@ -253,10 +253,6 @@ class RunFolder:
     def _checkpoint(self, state: State) -> Checkpoint:
         plan = self._plan.record() if self._plan else None
         return Checkpoint(self._spec, self._samples.digest, state, self.seconds, plan)
-
-    def _way_back(self) -> str:
-        kept = max((self.path / KEPT).glob("step-*.safetensors"), default=None)
-        return f". To go on from an earlier step, copy {kept} to {self._file}" if kept else ""
 
     def _stamp(self) -> str | None:
         """It tells checkpoints apart by their contents. `touch`, backups and network disks change times and inodes."""

@@ -22,6 +22,8 @@ class Metrics:
     def __init__(self, folder: Path, tensorboard: bool, background: Background) -> None:
         if tensorboard and find_spec("tensorboard") is None:
             raise SettingError("tensorboard=True needs TensorBoard; install fastgman's extra 'tensorboard'")
+        if tensorboard and str(folder) != str(folder).encode(errors="replace").decode():
+            raise SettingError(f"TensorBoard takes only paths in UTF-8, and {str(folder)!r} is not")
         self._path, self._events = folder / METRICS, folder / EVENTS if tensorboard else None
         self._background, self.curves = background, Curves()
         self._writer: Any = None

@@ -28,7 +28,7 @@ def preview(run: Run, real: Samples) -> Image.Image | None:
         fakes = run.sample(seed=0, label=[classes[label] for label in labels for _ in range(repeats * columns)])
         members = [(real.labels.indices == label).nonzero()[:, 0] for label in labels]
         reals = torch.cat([_some(real.host, each, repeats * real_columns) for each in members])
-        names = class_captions(classes, labels)
+        names = [name for name in class_captions(classes, labels) for _ in range(repeats)]
         if shown < len(classes):
             title += f", of {shown} of the {len(classes):,} classes"
     else:

@@ -9,7 +9,7 @@ from ..data.samples import is_image_shape
 from ..errors import RunError
 from ..models.spec import RunSpec
 from ..models.state import STEP
-from ..utils.run_files import CHECKPOINT
+from ..utils.run_files import CHECKPOINT, KEPT
 from .checkpoint import Checkpoint, misfit, read_checkpoint
 
 
@@ -48,3 +48,9 @@ def differences(saved: Checkpoint, spec: RunSpec, data_digest: str) -> list[str]
     if not found and (difference := misfit(saved.state, spec)):
         found.append(difference)
     return found
+
+
+def way_back(folder: Path) -> str:
+    """The end of a message about a checkpoint that is damaged or missing."""
+    kept = max((folder / KEPT).glob("step-*.safetensors"), default=None)
+    return f". To go on from an earlier step, copy {kept} to {folder / CHECKPOINT}" if kept else ""

@@ -88,6 +88,13 @@ def test_a_run_that_stopped_before_its_first_save_keeps_its_settings_and_its_fir
     assert_equal_states(fastgman.load("stopped").state, fastgman.load("whole").state)
 
 
+def test_a_damaged_checkpoint_is_refused_with_the_latest_kept_one(capsys):
+    small_trainer("run").fit(2, keep_every=1)
+    Path("run/checkpoint.safetensors").write_bytes(b"")
+    assert command("resume run") == 1
+    assert "copy run/checkpoints/step-0000002.safetensors" in capsys.readouterr().err
+
+
 def test_own_networks_are_left_to_python(capsys):
     trainer = small_trainer()
     fastgman.Trainer(noise_images(), trainer.config, "run", generator=trainer.generator(), progress=False).fit(1)

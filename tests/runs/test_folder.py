@@ -306,6 +306,8 @@ def test_a_folder_whose_name_is_not_utf_8_opens_again(tmp_path):
     folder = tmp_path / os.fsdecode(b"caf\xe9")
     small_trainer(folder).fit(1)
     assert small_trainer(folder).fit(2).steps == fastgman.load(folder).steps == 2
+    with pytest.raises(fastgman.SettingError, match="TensorBoard"):
+        fastgman.Trainer(noise_images(), None, folder, tensorboard=True)
 
 
 @pytest.mark.parametrize("critic_steps", [1, 2])

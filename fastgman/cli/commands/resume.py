@@ -59,10 +59,14 @@ def run(args: Namespace) -> None:
 def _recipe(args: Namespace) -> dict[str, Any]:
     """What the folder keeps, with the flags on top."""
     from ...runs.recipe import data_of, described, read_recipe
+    from ...runs.resuming import way_back
 
     if args.run.is_file():
         raise RunError(f"{args.run} is a file; give the run's folder, or start a new run from it with --init-from")
-    saved = fastgman.load(args.run, device="cpu")
+    try:
+        saved = fastgman.load(args.run, device="cpu")
+    except RunError as error:
+        raise RunError(f"{error}{way_back(args.run)}") from error
     if own := " and ".join(saved.spec.own_networks):
         raise RunError(
             f"{args.run} was trained with its own {own}, and a checkpoint holds no code; "
