@@ -43,7 +43,7 @@ class Request:
         count = self._count(count)
         self.total = count * (self.between or 1)  # samples
         self.seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else SEED.check("seed", seed)
-        self._latent_source = torch.Generator().manual_seed(self.seed)
+        self._latent_source = torch.Generator().manual_seed(self.seed if latents is None else 0)
         self._label_source = torch.Generator().manual_seed(key_of(self.seed, "labels"))
         self._taken = 0
         if self.between:
@@ -58,6 +58,18 @@ class Request:
             inputs = Inputs(self._next_latents(count), self._next_labels(count))
         self._taken += count
         return inputs
+
+    def filled(self, inputs: Inputs, batch: int) -> Inputs:
+        """The last inputs, with more behind them up to a multiple of `batch`.
+
+        They are those that a larger count would draw, since a user's generator may use its batch's statistics.
+        """
+        latents, labels = inputs
+        missing = -len(latents) % batch
+        if labels is not None:
+            more = self._drawn_labels(missing) if self._labels is None else labels[-1].repeat(missing)
+            labels = torch.cat([labels, more])
+        return Inputs(torch.cat([latents, self._drawn_latents(missing)]), labels)
 
     def _count(self, count: int | None) -> int:
         """The number of samples or walks, on which all the arguments must agree."""
@@ -78,17 +90,19 @@ class Request:
         return count
 
     def _next_latents(self, count: int) -> Tensor:
-        if self._latents is not None:
-            return self._latents[self._taken :][:count]
+        return self._drawn_latents(count) if self._latents is None else self._latents[self._taken :][:count]
+
+    def _drawn_latents(self, count: int) -> Tensor:
         shape = (count, self._spec.config.latent_dim)
         return torch.rand(shape, generator=self._latent_source, dtype=torch.float32, device="cpu").mul_(2).sub_(1)
 
     def _next_labels(self, count: int) -> Tensor | None:
         if self._labels is not None:
             return self._labels[self._taken :][:count] if self._labels.dim() else self._labels.repeat(count)
-        if not self._spec.classes:
-            return None
-        # Each takes the label of a random training image.
+        return self._drawn_labels(count) if self._spec.classes else None
+
+    def _drawn_labels(self, count: int) -> Tensor:
+        """Each is the label of a random training image."""
         bounds = torch.tensor(self._spec.class_counts, device="cpu").cumsum(0)
         images = torch.randint(int(bounds[-1]), (count,), generator=self._label_source, device="cpu")
         return torch.searchsorted(bounds, images, right=True)

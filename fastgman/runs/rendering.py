@@ -10,7 +10,6 @@ from math import prod
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from ..engine.custom.anchors import restoring
 from ..engine.dispatch.plan import planned_ops
@@ -51,7 +50,7 @@ class Renderer(ABC):
         for start in range(0, request.total, span):
             inputs = request.take(span)
             with deterministic_mode(self._device, user_code=self._spec.generator is not None), torch.no_grad():
-                batches = self._batches(inputs, batch)
+                batches = self._batches(request.filled(inputs, batch), batch)
                 samples = torch.empty(len(batches), batch, *shape, dtype=self.dtype, device=self._device)
                 for index, each in enumerate(batches):
                     made = self._generate(each, key_of(request.seed, f"batch {start // batch + index}"))
@@ -69,12 +68,11 @@ class Renderer(ABC):
         """The generator's output for one full batch. `seed` is for any noise that it draws."""
 
     def _batches(self, inputs: Inputs, batch: int) -> list[Inputs]:
-        """Full batches on the device."""
-        missing = -len(inputs.latents) % batch
-        latents = pad(inputs.latents, (0, 0, 0, missing)).to(self._device).split(batch)
+        """The inputs on the device, in batches."""
+        latents = inputs.latents.to(self._device).split(batch)
         if inputs.labels is None:
             return [Inputs(each, None) for each in latents]
-        return list(map(Inputs, latents, pad(inputs.labels, (0, missing)).to(self._device).split(batch)))
+        return list(map(Inputs, latents, inputs.labels.to(self._device).split(batch)))
 
     def _calibration_request(self) -> Request:
         """The trained generator's running statistics do not fit the averaged weights, so these inputs measure them."""
@@ -142,7 +140,8 @@ class OwnRenderer(Renderer):
     def _calibrate(self) -> None:
         module, original, request = self._module, self._spec.generator, self._calibration_request()
         assert original is not None
-        for layer, given in zip(module.train().modules(), original.modules(), strict=True):
+        module.train()  # A user's override may return nothing.
+        for layer, given in zip(module.modules(), original.modules(), strict=True):
             layer.training = given.training  # a layer that the user froze stays so
         norms = (layer for layer in module.modules() if getattr(layer, "track_running_stats", False))
         momenta = {norm: norm.momentum for norm in norms}

@@ -158,3 +158,23 @@ def test_a_walk_keeps_its_label():
     run, z = random_run(classes=PETS), latents_of(3, 0)
     walks = torch.cat(list(run.batches(latents=z, label=["emu", "cat"], between=2)))
     assert (walks.int() - run.sample(latents=z[[0, 1, 1, 2]], label=[2, 2, 0, 0])).abs().max() <= 1
+
+
+class BatchStatistics(nn.Module):
+    """Its samples depend on the rest of their batch even in evaluation mode."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(8, 256), nn.BatchNorm1d(256, track_running_stats=False)
+
+    def forward(self, latents, labels):
+        return self.norm(self.linear(latents + labels[:, None])).tanh().view(-1, 1, 16, 16)
+
+
+@pytest.mark.parametrize("label", [None, 1])
+def test_a_generator_that_uses_its_batchs_statistics_gives_the_same_first_samples_at_any_count(label):
+    config, labels = Config(**SMALL, conditional=True), torch.arange(37) % 2
+    trainer = Trainer(noise_images(), config, generator=BatchStatistics(), labels=labels, progress=False)
+    assert torch.equal(trainer.sample(3, seed=0, label=label), trainer.sample(600, seed=0, label=label)[:3])
+    latents = torch.rand(3, 8)
+    assert torch.equal(trainer.sample(latents=latents, label=0), trainer.sample(latents=latents, label=0))
