@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from math import isnan
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from ..errors import SettingError
 from ..models.state import STEP
@@ -16,6 +16,7 @@ from .run import Run
 Scores = dict[str, Any]
 
 
+@runtime_checkable
 class Scorer(Protocol):
     """What `fit` and `sweep` need of an `evaluator`. Any object with these two methods is one."""
 

@@ -76,7 +76,7 @@ class RunFolder:
         self._scores: list[Scores] = []
         self._first_state: State | None = None  # a new run's, until it has been written
         self._steps: int | None = None  # of this run's checkpoint, once there is one
-        self._shown: int | None = None  # the step of the last pictures that this trainer wrote
+        self._shown: int | None = None  # the step that the pictures show
         self._begun = self._held = False
         self._known = self._stamp()
 
@@ -190,6 +190,10 @@ class RunFolder:
         if rows := read_evaluations(self.path / EVALUATIONS):
             self._scores = [row for row in rows if row["step"] <= (self._steps or -1)]
             write_evaluations(self._scores, self.path / EVALUATIONS)
+        with suppress(OSError):
+            latest, of_this_step = (self.path / name for name in (PICTURE, _grid_name(self._steps or 0)))
+            if self._steps and (self.path / CURVES).exists() and latest.read_bytes() == of_this_step.read_bytes():
+                self._shown = self._steps
         self._begun = True
 
     def _check_names(self) -> None:
@@ -239,7 +243,7 @@ class RunFolder:
     def _write_grid(self, picture: Image.Image | None, steps: int) -> None:
         if picture:
             contents = png_bytes(picture)
-            self._write(f"{GRIDS}/step-{steps:07d}.png", contents)
+            self._write(_grid_name(steps), contents)
             self._write(PICTURE, contents)
         self._shown = steps
 
@@ -258,3 +262,7 @@ class RunFolder:
         """It tells checkpoints apart by their contents. `touch`, backups and network disks change times and inodes."""
         with writing(self._file):
             return stated_checksum(self._file) if self._file.exists() else None
+
+
+def _grid_name(steps: int) -> str:
+    return f"{GRIDS}/step-{steps:07d}.png"

@@ -37,6 +37,11 @@ class FitOptions(NamedTuple):
             raise SettingError("keep_every and evaluate_every need a folder to write to; give the trainer out")
         if self.evaluator is not None and not self.evaluate_every:
             raise SettingError("an evaluator needs evaluate_every")
+        if not isinstance(self.evaluator, Scorer | None):
+            raise SettingError(
+                "evaluator must be a fastgman.Evaluator, or have the methods score(run) and identity(run); "
+                f"got {self.evaluator!r}"
+            )
         if self.callback is not None and not callable(self.callback):
             raise SettingError(f"callback must be a function of (trainer, stats); got {type(self.callback).__name__}")
         return self._replace(

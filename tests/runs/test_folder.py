@@ -142,6 +142,16 @@ def test_a_run_saves_as_it_goes(tmp_path):
     assert sorted(path.name for path in (tmp_path / "samples").iterdir()) == ["step-0000001.png", "step-0000002.png"]
 
 
+def test_a_finished_run_draws_its_pictures_again_only_if_they_are_not_its_last_steps(tmp_path):
+    small_trainer(tmp_path).fit(2, save_seconds=0)
+    (tmp_path / "curves.png").write_text("as drawn")
+    small_trainer(tmp_path).fit(2)
+    assert (tmp_path / "curves.png").read_text() == "as drawn"
+    shutil.copy(tmp_path / "samples/step-0000001.png", tmp_path / "samples.png")
+    small_trainer(tmp_path).fit(2)
+    assert (tmp_path / "samples.png").read_bytes() == (tmp_path / "samples/step-0000002.png").read_bytes()
+
+
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -91,6 +91,11 @@ def test_a_bad_callback_is_refused(options):
         small_trainer().fit(1, **options)
 
 
+def test_a_metrics_name_is_no_evaluator(tmp_path):
+    with pytest.raises(SettingError, match="evaluator must be"):
+        small_trainer(tmp_path).fit(1, evaluate_every=1, evaluator="inception")
+
+
 @pytest.mark.parametrize(("name", "message"), [("lr", "schedule"), ("rate", "no attribute"), ("steps", "setter")])
 def test_assigning_to_a_trainer_raises(name, message):
     with pytest.raises(AttributeError, match=message):
