@@ -48,13 +48,14 @@ NANOSECONDS = Work(
     partials=0.00241,
     splits=7.37,
 )
+_CLOSE = 1.2  # The model cannot be trusted to rank tiles whose costs are within this ratio.
 _REGISTERS = 65536  # of a multiprocessor
 _OTHER_REGISTERS = 64  # roughly what a thread needs beside its share of the accumulator
 _RESERVED_BYTES = 1024  # of shared memory, for each program
 
 
 def gpu_of(like: Tensor) -> Gpu:
-    """The GPU that holds a tensor. Triton's interpreter stands in for an H100."""
+    """The GPU that holds a tensor, or else the current one. Triton's interpreter stands in for an H100."""
     if triton.knobs.runtime.interpret:
         return H100
     return _gpu_at(triton.runtime.driver.active, like.device)
@@ -62,8 +63,9 @@ def gpu_of(like: Tensor) -> Gpu:
 
 @cache
 def _gpu_at(driver: Any, device: torch.device) -> Gpu:
-    properties = driver.utils.get_device_properties(device.index)
-    major, minor = driver.get_device_capability(device.index)
+    index = device.index if device.type == "cuda" else driver.get_current_device()
+    properties = driver.utils.get_device_properties(index)
+    major, minor = driver.get_device_capability(index)
     return Gpu(properties["multiprocessor_count"], properties["max_shared_mem"], 10 * major + minor)
 
 
@@ -75,12 +77,12 @@ def choose_tile(product: Product, like: Tensor, given: Sequence[int] | None = No
 @cache
 def ranked_tiles(product: Product, gpu: Gpu, nanoseconds: Work = NANOSECONDS) -> list[Tile]:
     """The tiles that the rule considers, the best first."""
-
-    def time_of(tile: Tile) -> float:
-        return sum(amount * cost for amount, cost in zip(work_of(product, tile, gpu), nanoseconds, strict=True))
-
     tiles = _wgrad_tiles(product, gpu) if product.kind == "wgrad" else _map_tiles(product, gpu)
-    return sorted(_usable(tiles, product, gpu), key=time_of)
+    return sorted(_usable(tiles, product, gpu), key=lambda tile: _cost(product, tile, gpu, nanoseconds))
+
+
+def _cost(product: Product, tile: Tile, gpu: Gpu, nanoseconds: Work = NANOSECONDS) -> float:
+    return sum(amount * cost for amount, cost in zip(work_of(product, tile, gpu), nanoseconds, strict=True))
 
 
 def work_of(product: Product, tile: Tile, gpu: Gpu) -> Work:
@@ -171,9 +173,12 @@ def _usable(tiles: list[Tile], product: Product, gpu: Gpu) -> list[Tile]:
 
 
 def tiles_to_time(product_of: Callable[..., Product], *args: Any) -> list[Tile]:
-    """What the plan times beside the rule's choice: the runner-up, and another form of a scaled weight gradient."""
+    """What the plan times beside the rule's choice: close rivals, and another form of a scaled weight gradient."""
     product, gpu = product_of(*args), gpu_of(args[0])
-    tiles = ranked_tiles(product, gpu)[1:2]
+    best, *runners_up = ranked_tiles(product, gpu)[:3]
+    tiles = [tile for tile in runners_up if _cost(product, tile, gpu) <= _CLOSE * _cost(product, best, gpu)]
+    if product.kind != "wgrad" and best.block_m == 128 and best.block_n <= 32:  # A thin tile has room for more rows.
+        tiles += _usable([best._replace(block_m=256)], product, gpu)
     if product.scaled and not product.float32:
         plain = ranked_tiles(product._replace(scaled=False, bias=False), gpu)[0]
         if product.narrow:  # Its patches pass through registers anyway.

@@ -1,6 +1,7 @@
 """The rule that picks tiles, and the script that fits it."""
 
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from bench import fit_tiles
 from fastgman.engine.dispatch.availability import kernel_module
-from fastgman.kernels.tile_rule import H100, NANOSECONDS, Gpu, Work, ranked_tiles, work_of
+from fastgman.kernels import tile_rule
+from fastgman.kernels.tile_rule import H100, NANOSECONDS, Gpu, Work, gpu_of, ranked_tiles, tiles_to_time, work_of
 from fastgman.kernels.tiles import ConvShape, Product
 
 CONSUMER = Gpu(multiprocessors=82, shared_bytes=99 * 1024, capability=86)
@@ -56,9 +58,20 @@ def calls():
 def test_tuning_starts_from_the_rules_choice_and_tries_more(calls):
     for name, args in calls.values():
         module = kernel_module(name)
-        tiles, ranked = module.candidates(*args), ranked_tiles(module.product_of(*args), H100)
+        tiles, ranked = module.candidates(*args), ranked_tiles(module.product_of(*args), gpu_of(args[0]))
         assert tiles[0] == ranked[0]
         assert set(tiles) - set(ranked)
+
+
+def test_the_plan_times_the_tiles_that_the_model_cannot_tell_apart():
+    def rivals(*sizes):
+        with mock.patch.object(tile_rule, "gpu_of", return_value=H100):
+            return [tile[:2] for tile in tiles_to_time(lambda _: product_of("conv", *sizes), None)]
+
+    # On an H200 the third of these ranks took 16% less time than the first. In the next case the second took 42% more.
+    assert (128, 128) in rivals(2, 4, 4, 64, 256, 512, 5)
+    assert rivals(2, 8, 8, 100, 32, 64, 5) == []
+    assert (256, 32) in rivals(5, 16, 16, 100, 1, 32, 1)
 
 
 def test_the_fit_finds_the_weights_that_made_the_timings(calls):

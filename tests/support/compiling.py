@@ -40,6 +40,7 @@ class AbsentGpu:
         return self
 
     def get_device_properties(self, device):
+        assert device == self.get_current_device()
         return {"multiprocessor_count": self.multiprocessors, "max_shared_mem": self.shared_bytes}
 
     def get_device_capability(self, device):
