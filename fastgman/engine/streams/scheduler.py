@@ -26,7 +26,8 @@ _PRIORITY, _HIGH_PRIORITY = -2, -3
 _PATH_STREAMS, _SIDE_STREAMS = 8, 20
 
 _ALLOCATIONS = {"aten::empty", "aten::empty_like", "aten::empty_strided", "aten::new_empty", "aten::new_empty_strided"}
-_WEIGHT_GRADIENTS = {"weight_gradient", "linear_head_gradient", "embedding_gradient"}
+# Their results are needed only much later, so they should fill the gaps in the path and not hold it up.
+_OFF_THE_PATH = {"gather", "dropout_masks", "weight_gradient", "linear_head_gradient", "embedding_gradient"}
 
 
 @cache
@@ -107,11 +108,11 @@ class Scheduler:
             return self._run(name, function, reads, writes, needs, self._named_lanes[stream])
 
     def main_path(self, goal: Tensor) -> set[int]:
-        """The last task to write `goal`, and those that lead to it other than through a weight's gradient."""
+        """The last task to write `goal`, and those that lead to it other than through work that can wait."""
         path = {max(self._dependencies.conflicts([goal], []))}
         for number in reversed(range(len(self._tasks))):
             if number in path:
-                path |= {need for need in self._tasks[number].needs if self._tasks[need].name not in _WEIGHT_GRADIENTS}
+                path |= {need for need in self._tasks[number].needs if self._tasks[need].name not in _OFF_THE_PATH}
         return path
 
     def _run_operator(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -69,7 +69,8 @@ def test_the_generators_path_has_priority_and_waits_for_no_other_work(ranks):
     heads = {call.stream: call for call in calls_of(watcher, "linear_head")}.values()
     assert len(heads) == len(small_spec(diverse=True, discriminators=5).families) > 1
     assert all(a is b or a.overlaps(b) for a in heads for b in heads)
-    assert max(priorities("transpose_norm") | priorities("conv_norm_backward")) < min(priorities("weight_gradient"))
+    others = priorities("gather") | priorities("dropout_masks") | priorities("weight_gradient")
+    assert max(priorities("transpose_norm") | priorities("conv_norm_backward")) < min(others)
     if ranks is ALONE:
         assert calls_of(watcher, "adam")[0].overlaps(last)
 
