@@ -1,6 +1,8 @@
 """Real graphs with branches, the first step, and tuning."""
 
 import json
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -16,7 +18,7 @@ from fastgman.engine.dispatch.branching import BRANCHES, ONE_STREAM, PRIORITY, w
 from fastgman.engine.dispatch.plan_cache import Finding
 from fastgman.engine.streams.scheduler import Scheduler
 from tests.engine.custom.zoo import LATENT, ZOO
-from tests.support.common import SMALL, assert_equal_states, noise_images, small_trainer, state_of
+from tests.support.common import ROOT, SMALL, assert_equal_states, noise_images, small_trainer, state_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:the step.* runs without")]
 
@@ -56,7 +58,7 @@ def test_so_do_own_networks(name):
         torch.manual_seed(0)
         generator, discriminators = ZOO[name]()
         config = Config(latent_dim=LATENT, batch_size=4, penalty="r1")
-        own = {"generator": generator, "discriminators": discriminators * 2}
+        own = {"generator": generator, "discriminators": [*discriminators, *ZOO[name]()[1]]}
         return Trainer(noise_images(channels=3), config, progress=False, **own)
 
     check_both_forms(new_trainer, steps=20)
@@ -78,6 +80,13 @@ def test_a_missing_wait_is_caught_on_first_use():
 
 
 def test_random_numbers_can_be_drawn_after_a_capture_that_fails():
+    """In a process of its own, since torch's allocator never learns that such a capture has ended."""
+    program = "from tests.gpu.test_branches import draw_after_a_failed_capture as check; check()"
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def draw_after_a_failed_capture():
     def step():
         torch.rand(3, device="cuda")
         if torch.cuda.is_current_stream_capturing():

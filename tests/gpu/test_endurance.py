@@ -19,7 +19,7 @@ def allocated():
 
 
 def test_memory_is_flat_over_100_000_steps():
-    trainer = small_trainer().fit(100)
+    trainer = small_trainer().fit(1000)  # Its first look for a collapse samples, for which cuBLAS keeps a workspace.
     before = allocated()
     trainer.fit(100_000)
     assert allocated() == before
