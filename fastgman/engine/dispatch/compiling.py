@@ -3,6 +3,7 @@
 Threads are enough: Triton holds the GIL only while it reads a kernel's Python, which is about a fifth of a compile.
 """
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -32,12 +33,13 @@ class Rehearsal(Runner):
         """Returns the signatures of the step's ops and tasks, once every compile has ended."""
         self._signatures: list[str] = []
         self._compiler: _Compiler | None = None
-        try:
-            with self.in_charge():
+        # Triton 3.6 changes the warning filters as it compiles, and its threads do not put them back in order.
+        with warnings.catch_warnings(), self.in_charge():
+            try:
                 step()
-        finally:
-            if self._compiler:
-                self._compiler.finish()
+            finally:
+                if self._compiler:
+                    self._compiler.finish()
         return self._signatures
 
     def op(self, name: str, args: Sequence[Any]) -> Any:
@@ -65,7 +67,8 @@ class _Compiler(ThreadPoolExecutor):
 
     def __init__(self, device: torch.device, progress: bool) -> None:
         # A kernel asks the current device which instructions it has, and each thread has a current device of its own.
-        super().__init__(initializer=partial(torch.cuda.set_device, device) if device.type == "cuda" else None)
+        on_this_gpu = partial(torch.cuda.set_device, torch.cuda.current_device()) if device.type == "cuda" else None
+        super().__init__(initializer=on_this_gpu)
         self._triton = import_module("triton")
         self._mode = self._triton.AsyncCompileMode(self, ignore_errors=True)
         self._context = copy_context()  # outside it, launches run and compile as ever

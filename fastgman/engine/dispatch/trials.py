@@ -19,13 +19,15 @@ from .implementations import Op
 _TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 1e-2
 _ALIGNMENT = 16  # elements. Triton compiles another kernel for an address that is less aligned
 _ROUNDS, _CALLS_IN_A_GRAPH = 5, 5
+_SMALL_SETTING = 0.01  # stands in where a schedule starts at 0
 
 
 class Trial:
     """Random arguments with the layout of real ones, and what the twin does to them in float32.
 
     The real floats would not do: at a first step biases and moments are 0, which hides faults. Integers, such as
-    labels, counters and masks, keep their real values.
+    labels, counters and masks, keep their real values. So do settings such as λ, since a registered formula need not
+    be defined for any other.
     """
 
     def __init__(self, twin: Op, args: Sequence[Any]) -> None:
@@ -65,7 +67,9 @@ class Trial:
         if Access.TOO_LARGE_TO_COPY in access:
             return tensor
         copy = _copy(tensor)
-        if copy.is_floating_point():
+        if copy.is_floating_point() and copy.dim() == 0 and Access.WRITE not in access:
+            copy.masked_fill_(copy == 0, _SMALL_SETTING)
+        elif copy.is_floating_point():
             stored = _stored(copy).normal_(generator=self._source)
             if Access.NOT_NEGATIVE in access:
                 stored.abs_()

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from fastgman.engine import graph
 from fastgman.engine.dispatch import availability, plan, trials
 from fastgman.engine.dispatch.implementations import TWINS
 
@@ -40,9 +41,10 @@ class Kernels:
 
 @pytest.fixture
 def kernels(monkeypatch, tmp_path):
-    """Trainers on a CPU get a plan, with stand-ins for the kernels."""
+    """Trainers on any device get a plan, with stand-ins for the kernels, and no graph, which would hide their calls."""
     kernels = Kernels()
     monkeypatch.setenv("FASTGMAN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(graph, "can_capture", lambda device: False)
     monkeypatch.setattr(availability, "load_kernel", kernels.load)
     monkeypatch.setattr(availability, "kernel_module", kernels.module)
     monkeypatch.setattr(trials.Trial, "microseconds_of", lambda trial, op: kernels.time(op))

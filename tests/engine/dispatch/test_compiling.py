@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
 from contextlib import redirect_stderr
 from functools import partial
 from unittest import mock
@@ -35,7 +36,12 @@ def main():
     gpu, threads, together = GPUS["H100"], [], threading.Barrier(2, timeout=60)
     AbsentGpu.launcher_cls = mock.Mock(side_effect=lambda *_: together.wait())  # so both must compile at once
     triton.runtime.driver.set_active(gpu)
-    triton.knobs.compilation.listener = lambda **_: threads.append(threading.current_thread())
+
+    def listen(**_):
+        threads.append(threading.current_thread())
+        warnings.simplefilter("ignore", EncodingWarning)  # as threads that interleave `catch_warnings` may leave it
+
+    triton.knobs.compilation.listener = listen
     update = torch.zeros((), dtype=torch.int64)
 
     def rehearse(progress, *sizes):
@@ -49,6 +55,7 @@ def main():
     assert "compiling kernels" in rehearse(True, 3, 3, 64)
     assert len(threads) == len(set(threads) - {threading.main_thread()}) == gpu.launcher_cls.call_count == 2
     assert not together.broken
+    assert not any(EncodingWarning in each for each in warnings.filters)
 
     # Triton now holds both kernels, and launches are real again.
     compile_only = kernel_module("launching").compile_only

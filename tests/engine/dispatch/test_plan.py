@@ -101,6 +101,30 @@ def test_a_trial_makes_up_floats_keeps_integers_and_leaves_the_real_arguments_al
     assert not out.any()
 
 
+def test_a_trial_keeps_a_scheduled_setting_within_its_range(kernels):
+    seen = []
+
+    def quantile(losses, lam):
+        seen.append(lam.detach().clone())
+        return losses.quantile(lam.detach())
+
+    fastgman.register_aggregate("quantile", quantile)
+    trainer = small_trainer(aggregate="quantile", schedule={"lam": [(0, 0.5), (9, 1)]})
+    seen.clear()
+    assert choices_of(trainer.fit(1), "loss") == {"kernel"}
+    assert {float(lam) for lam in seen} == {0.5}
+
+
+def test_a_schedule_that_starts_at_0_hides_no_fault(kernels):
+    def ignoring_the_rate(spec, *args):
+        TWINS.adam(spec._replace(lr=0.0), *args)
+
+    kernels.replaced["adam"] = ignoring_the_rate
+    trainer = small_trainer(schedule={"lr": [(0, 0), (9, 1e-3)], "discriminator_lr": [(0, 0), (9, 1e-3)]})
+    with pytest.warns(RuntimeWarning, match="kernel adam cannot be used"):
+        assert choices_of(trainer.fit(1), "adam") == {"twin"}
+
+
 def test_ranks_agree_on_adam(kernels):
     trainer = small_trainer()
     trainer._plan.of_all_ranks = lambda choice: [choice, "twin"]
