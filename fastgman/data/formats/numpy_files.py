@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ...errors import DataError
-from ..contents import Contents, Files, Opener, Stream
+from ..contents import Contents, Files, Items, Opener
 from ..limits import check_fits_memory
 from ..messages import parsing, warn_passed_over
 from ..splits import is_held_out
@@ -73,8 +73,10 @@ def in_folder(files: Files) -> dict[str, Contents]:
         name, shape = f"{key}.npy", arrays[key].shape
         if is_one_image(shape) and shape[1:] in grey_sizes:  # a short last shard, and not one colour image
             arrays[key] = _with_channel_axis(arrays[key])
-        is_single = len(shape) == 2 or is_one_image(arrays[key].shape)
-        parts[name] = _one_image(name, arrays[key]) if is_single else contents_of_stack(arrays, key)
+        if len(shape) == 2 or is_one_image(arrays[key].shape):
+            parts[name] = Contents(partial(_one_image, name, arrays[key]), count=1)
+        else:
+            parts[name] = contents_of_stack(arrays, key)
     return parts
 
 
@@ -86,34 +88,31 @@ def _holds_images(shape: tuple[int, ...]) -> bool:
     return is_plane(shape) or image_count(shape) > 0
 
 
-def _one_image(name: str, array: Stored) -> Contents:
-    def item() -> Iterator[tuple[str, np.ndarray | Exception]]:
-        if len(array.shape) == 2 and looks_like_table(array.shape):
-            raise DataError(f"{name} of shape {array.shape} looks like a table; reshape flat images, or add an axis")
-        try:
-            yield name, array.read()
-        except DataError as error:
-            yield name, error
-
-    return Contents(lambda: Stream(item), count=1)
+def _one_image(name: str, array: Stored) -> Items:
+    if len(array.shape) == 2 and looks_like_table(array.shape):
+        raise DataError(f"{name} of shape {array.shape} looks like a table; reshape flat images, or add an axis")
+    try:
+        return [(name, array.read())]
+    except DataError as error:
+        return [(name, error)]
 
 
 def _stored(name: str, opener: Opener) -> Stored:
     with parsing(name), opener() as file:
-        shape, is_fortran, dtype = _header(file)
-        offset = file.tell()
+        header = _header(file)
+        return Stored(header[0], partial(_read, name, opener, header, file.tell()))
+
+
+def _read(name: str, opener: Opener, header: _Header, offset: int) -> np.ndarray:
+    shape, is_fortran, dtype = header
     order: Literal["C", "F"] = "F" if is_fortran else "C"
-
-    def read() -> np.ndarray:
-        if dtype.hasobject:
-            raise DataError(f"{name} cannot be read: it holds Python objects, and no pickle is run")
-        with parsing(name), opener() as file:
-            # Mapping a file costs more than reading one image, and a file in an archive is in memory already.
-            if isinstance(file, BytesIO) or prod(shape) * dtype.itemsize < _LEAST_MAPPED_BYTES:
-                return np.frombuffer(file.read(), dtype, prod(shape), offset).reshape(shape, order=order)
-            return np.memmap(file, dtype, "r", offset, shape, order)
-
-    return Stored(shape, read)
+    if dtype.hasobject:
+        raise DataError(f"{name} cannot be read: it holds Python objects, and no pickle is run")
+    with parsing(name), opener() as file:
+        # Mapping a file costs more than reading one image, and a file in an archive is in memory already.
+        if isinstance(file, BytesIO) or prod(shape) * dtype.itemsize < _LEAST_MAPPED_BYTES:
+            return np.frombuffer(file.read(), dtype, prod(shape), offset).reshape(shape, order=order)
+        return np.memmap(file, dtype, "r", offset, shape, order)
 
 
 def _header(file: IO[bytes]) -> _Header:
