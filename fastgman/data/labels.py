@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError, SettingError
+from ..utils.devices import CPU
 from .images import Reading
 from .messages import readable
 from .sources import Source, contents_of
@@ -78,7 +79,7 @@ def label_indices(classes: Sequence[str], given: Any) -> Tensor:
             by_position = "" if _are_integers(classes) else f", or their positions from 0 to {len(classes) - 1}"
             raise SettingError(f"there is no class {label!r}; the classes are {listed}{by_position}")
         indices.append(position[label])
-    return torch.tensor(indices, dtype=torch.int64).reshape(values.shape)
+    return torch.tensor(indices, dtype=torch.int64, device=CPU).reshape(values.shape)
 
 
 def _as_list(values: Any) -> list[Any]:
@@ -107,7 +108,8 @@ def _classified(values: list[Any], names: Sequence[Any] | None) -> Labels:
             order = list(name_of.values())
     classes = sorted(order, key=int) if _are_integers(order) else order
     position = {name: index for index, name in enumerate(classes)}
-    return Labels(torch.tensor([position[name_of[label]] for label in labels], dtype=torch.int64), tuple(classes))
+    indices = [position[name_of[label]] for label in labels]
+    return Labels(torch.tensor(indices, dtype=torch.int64, device=CPU), tuple(classes))
 
 
 def _plain(label: Any, place: int) -> int | str:

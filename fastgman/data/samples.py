@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..config.sizes import SIDES, is_built_in_size
 from ..errors import DataError
+from ..utils.devices import CPU
 from ..utils.digests import digest_of
 from .array_layout import CHANNELS, channels_first
 from .contents import Items
@@ -75,7 +76,9 @@ def _as_given(array: np.ndarray, shape: tuple[int, ...], value_range: Span | Non
         return None
     if arranged is None:
         raise DataError(f"its samples have shape {array.shape[1:]}, and the generator's {shape}")
-    return torch.tensor(as_bytes(arranged, range_of_array(arranged, value_range))) if pixels else _floats(arranged)
+    if not pixels:
+        return _floats(arranged)
+    return torch.tensor(as_bytes(arranged, range_of_array(arranged, value_range)), device=CPU)
 
 
 def _stacked(found: np.ndarray | Items) -> np.ndarray | None:

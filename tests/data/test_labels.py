@@ -14,7 +14,7 @@ from torch.utils.data import Subset, TensorDataset
 from fastgman import DataError, SettingError, load_images
 from fastgman.data.images import Reading
 from fastgman.data.labels import as_labels, label_indices, load_labels
-from fastgman.data.samples import Samples
+from fastgman.data.samples import Samples, load_samples
 from tests.support.common import noise_images
 
 IMAGES = noise_images(4, 1, 16)
@@ -130,6 +130,14 @@ def test_names_that_are_not_utf8_are_spelled_out(tmp_path, capsys):
     (folder / name / f"{name}.png").write_bytes(b"")
     with pytest.raises(DataError, match=r"caf\\xe9/caf\\xe9\.png"):
         load_images(folder)
+
+
+def test_data_stay_on_the_host_under_another_default_device():
+    with torch.device("meta"):
+        flat = load_samples(Reading(IMAGES), (256,), any_numbers=True)
+        assert flat.is_cpu
+        assert as_labels([0, 1]).indices.is_cpu
+        assert label_indices(("a", "b"), "b").is_cpu
 
 
 def test_the_digest_covers_the_labels():
