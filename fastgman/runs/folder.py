@@ -103,6 +103,8 @@ class RunFolder:
         if init_from and recipe.get("init_from") != init_from:
             unlike.append(f"it did not start from {init_from}")
         if unlike:
+            if not recipe and saved.data_digest != self._samples.digest:
+                unlike.append("if these are its data, see Upgrading in CHANGELOG.md: 0.3.0 reads some files otherwise")
             raise RunError(
                 f"{self.path} holds another run: {'; '.join(unlike)}. Choose a new folder, or go on with that run on "
                 f"its own data: `fastgman resume {self.path}`, or Trainer(data, None, out)"

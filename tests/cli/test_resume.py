@@ -69,7 +69,9 @@ def test_a_folder_from_before_it_existed_needs_its_data_once(capsys):
     each = [0.5] * fastgman.load("old").config.discriminators
     row = {"values": each, "losses": each, "aggregate": 1, "lam": 0, "weights": each, "signal": 0.5, "penalties": each}
     Path("old/metrics.jsonl").write_text("".join(json.dumps({"step": step, **row}) + "\n" for step in range(1, 204)))
-    for flags, missing in (("--steps 201", "--data"), ("--data demo", "--steps")):
+    np.save("other.npy", noise_images())
+    faults = {"--steps 201": "--data", "--data demo": "--steps", "--data other.npy --steps 201": "CHANGELOG.md"}
+    for flags, missing in faults.items():
         assert command(f"resume old {flags}") == 1
         assert missing in capsys.readouterr().err
     assert command("resume old --data demo --steps 201") == command("resume old --steps 202") == 0
