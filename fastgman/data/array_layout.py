@@ -5,6 +5,7 @@ import numpy as np
 from ..errors import DataError
 
 CHANNELS = (1, 3, 4)
+_MOST_BANDS = 15  # of a multispectral image; no run has a side this short
 
 
 def channels_first(array: np.ndarray) -> np.ndarray:
@@ -34,5 +35,6 @@ def _check_grey(shape: tuple[int, ...]) -> None:
         raise DataError(
             f"shape {shape} could be one colour image or {count} grey ones; give it as [1, C, H, W] or [n, 1, H, W]"
         )
-    if count == height and (width >= 2 * height or 2 * width < height):
+    has_bands_last = 2 * width < height and (count == height or width <= _MOST_BANDS)
+    if has_bands_last or (count == height and width >= 2 * height):
         raise DataError(f"shape {shape} could be [H, W, n] or [n, H, W]; give it as [n, 1, H, W]")

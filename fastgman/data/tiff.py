@@ -29,8 +29,9 @@ def only_page(file: BinaryIO) -> "TiffPage":
     if not pages:
         raise DataError("it is damaged: no page can be found")
     pages = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
-    # ImageJ lists only the first page of a large stack.
-    if len(pages) > 1 or pages[0].imagedepth > 1 or (tiff.imagej_metadata or {}).get("images", 1) > 1:
+    # ImageJ lists only the first page of a large stack, and so may tifffile.
+    is_truncated = (tiff.is_imagej or tiff.is_shaped) and tiff.series[0].size > pages[0].size
+    if len(pages) > 1 or pages[0].imagedepth > 1 or is_truncated:
         raise DataError("it is a stack of pages, of which all but one would be lost; save them as files or an array")
     check_pixels(pages[0].imagelength, pages[0].imagewidth)
     return pages[0]

@@ -204,6 +204,12 @@ def encoded(kind, **options):
     return file.getvalue()
 
 
+def stack_with_one_listed_page(**options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, np.stack([GREY] * 5), truncate=True, **options)
+    return file.getvalue()
+
+
 @pytest.mark.parametrize(
     ("name", "contents", "cause"),
     [
@@ -212,11 +218,13 @@ def encoded(kind, **options):
         ("b.png", encoded("PNG")[:-18] + b"\0\0" + encoded("PNG")[-16:], "checksum"),
         ("b.jpg", b"", "damaged"),
         ("b.tif", encoded("TIFF", save_all=True, append_images=[Image.fromarray(GREY)]), "a stack of pages"),
+        ("b.tif", stack_with_one_listed_page(), "a stack of pages"),
+        ("b.tif", stack_with_one_listed_page(imagej=True), "a stack of pages"),
         ("b.tif", encoded("TIFF")[:-300], "(?i:read|corrupt)"),
         ("b.HEIC", b"\0\0\0\x18ftypheic", "no format that Pillow knows"),
         ("b.pgm", b"P5 9000 9000 255 ", "9000×9000 pixels, and the limit is 80,000,000"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_file_stops_the_load_by_name_unless_it_is_skipped(tmp_path, name, contents, cause):
     save(tmp_path / "a.png", GREY)

@@ -135,6 +135,7 @@ def test_resizing_crops_the_centre_and_does_not_alias():
         ([GREY[0] / 255, GREY[1]], "mix float32 and uint8"),
         (np.zeros((3, 32, 32)), "one colour image or 3 grey ones"),
         (np.zeros((64, 64, 13)), r"could be \[H, W, n\]"),
+        (np.zeros((48, 64, 13)), r"could be \[H, W, n\]"),
         ("", "no such file"),
         ({"images": 1}, "not as dict"),
     ],
