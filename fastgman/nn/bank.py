@@ -36,6 +36,8 @@ class DiscriminatorBank(torch.nn.Module):
         super().__init__()
         if not isinstance(image_shape, Sequence) or not is_built_in_shape(tuple(image_shape)):
             raise SettingError(f"image_shape must be {BUILT_IN_SHAPES}; got {image_shape!r}")
+        if not isinstance(config, Config | None):
+            raise SettingError(f"config must be a fastgman.Config; got {type(config).__name__}")
         check_names("setting", settings, _SETTINGS)
         # The config's other settings, such as `conditional`, describe a run and not a bank.
         chosen = Config(**{name: getattr(config or Config(), name) for name in _SETTINGS} | settings)

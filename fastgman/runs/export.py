@@ -24,13 +24,16 @@ from ..models.spec import RunSpec
 from ..utils.devices import CPU, deterministic_mode, seeded
 from ..utils.files import Output
 from .inputs import Request
+from .onnx_groups import with_fixed_groups
 
 _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 5)
 _TOLERANCE = 1e-3
 _REMEDY = (
-    "An export must take any number of latents, so its forward pass must read that number as z.shape[0], give "
-    "squeeze() its axes, and not branch on a tensor's values or size"
+    "An export must take any number of latents, even one. Its forward pass must read that number as z.shape[0], give "
+    "squeeze() its axes, draw any noise with torch, and not branch on a tensor's values or size. Give the mended "
+    "generator to fastgman.load"
 )
+_SCRIPT_REMEDY = "torch cannot export TorchScript; give fastgman.load the module that was scripted or traced"
 
 
 def export_output(path: str | PathLike[str], overwrite: bool) -> Output:
@@ -46,8 +49,10 @@ def export_output(path: str | PathLike[str], overwrite: bool) -> Output:
 
 def export_generator(generator: nn.Module, spec: RunSpec, output: Output) -> None:
     """A torch.export program for .pt2, and ONNX for .onnx. Either takes any number of latents."""
+    for weight in generator.parameters():  # TorchScript lacks the module's own method
+        weight.requires_grad_(False)
     with deterministic_mode(CPU), seeded(0, CPU), CPU, _quiet():
-        program = _traced(generator.requires_grad_(False), spec)
+        program = _traced(generator, spec)
         # It is put together in memory, because torch's writer ends the process when the disk refuses a write.
         contents = _as_onnx(program, spec) if output.path.suffix.lower() == ".onnx" else _as_pt2(program)
     output.write(contents)
@@ -70,7 +75,9 @@ def _traced(generator: nn.Module, spec: RunSpec) -> ExportedProgram:
             return program
         except Exception as error:  # tracers and users' modules raise errors of many types
             failures.append(error)
-    raise RunError(f"the generator cannot be exported: {_first_line(failures[0])}. {_REMEDY}") from failures[0]
+    scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in generator.modules())
+    problem = _SCRIPT_REMEDY if scripted else f"{_first_line(failures[0])}. {_REMEDY}"
+    raise RunError(f"the generator cannot be exported: {problem}") from failures[0]
 
 
 class _TracedData(TorchFunctionMode):
@@ -115,7 +122,7 @@ def _as_onnx(program: ExportedProgram, spec: RunSpec) -> bytes:
     example = _example(spec, _TRACED_BATCH)
     try:
         converted = torch.onnx.export(
-            program,
+            with_fixed_groups(program),
             example,
             input_names=["latents", "labels"][: len(example)],
             output_names=["samples"],

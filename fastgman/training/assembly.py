@@ -38,8 +38,9 @@ def assemble(
     discriminators: Iterable[nn.Module] | None,
     labels: GivenLabels | None,
     device: torch.device,
+    new: bool = True,
 ) -> tuple[RunSpec, Samples]:
-    """The run's spec, and its training data. An own generator decides the samples' shape."""
+    """The spec and the training data of a run that is `new`, or else resumed. An own generator decides the shape."""
     if labels is not None and not config.conditional:
         raise SettingError("labels are for a conditional run; give Config(conditional=True), or leave them out")
     generator, members = private_copies(generator, discriminators)
@@ -66,7 +67,7 @@ def assemble(
 
     host = samples.host
     spec = RunSpec(config, tuple(host.shape[1:]), host.dtype == torch.uint8, generator, members, classes, tuple(counts))
-    check_own_networks(spec, config, host, device)
+    check_own_networks(spec, config, host, device, new)
     return spec, samples
 
 

@@ -169,6 +169,8 @@ def test_a_finished_backward_pass_frees_the_activations():
 def test_bad_arguments_are_refused():
     with pytest.raises(SettingError, match="unknown setting 'seed'"):
         small_bank(seed=1)
+    with pytest.raises(SettingError, match=r"config must be a fastgman\.Config"):
+        DiscriminatorBank((1, 16, 16), {"width": 16})
     with pytest.raises(SettingError, match="image_shape must be"):
         DiscriminatorBank((1, 28, 28), Config())
     with pytest.raises(SettingError, match=r"\[B, 1, 16, 16\] or \[3, B, 1, 16, 16\]"):

@@ -83,6 +83,17 @@ def test_a_generator_that_cannot_take_any_batch_is_refused_with_the_remedy(kind,
     assert ("\n" not in str(caught.value), capfd.readouterr().err, os.listdir()) == (True, "", [])
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_torchscript_is_refused_and_the_module_behind_it_exports():
+    plain = nn.Sequential(nn.Linear(8, 256), nn.Tanh(), nn.Unflatten(1, (1, 16, 16)))
+    traced, z = torch.jit.trace(plain, latents_of(2, 0)), latents_of(3, 0)
+    trainer = Trainer(noise_images(), Config(**SMALL), "run", generator=traced, progress=False).fit(1)
+    with pytest.raises(RunError, match="cannot export TorchScript"):
+        trainer.snapshot().export("g.pt2")
+    fastgman.load("run", generator=plain).export("g.pt2")
+    assert_same_pixels(trainer.sample(latents=z), torch.export.load("g.pt2").module()(z))
+
+
 def test_only_an_earlier_export_is_replaced(tmp_path, capsys):
     folder, path = saved(random_run(), tmp_path), tmp_path / "generator.pt2"
     path.write_text("mine")

@@ -56,7 +56,7 @@ class _Adaptor:
 
     def _run(self, module: nn.Module, *inputs: Tensor) -> Tensor:
         self._anchors = self._anchors or Anchors(self._module)  # only now do the weights lie in the flat buffer
-        return call_module(module, self._flat.compute_dtype, *inputs)
+        return call_module(module, self._flat.compute_dtype, *inputs).to(self._flat.dtype)  # it may give float64
 
     def _gradients_of(self, roots: list[Root]) -> Gradients:
         roots = [(y, dy) for y, dy in roots if y.requires_grad]

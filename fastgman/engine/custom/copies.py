@@ -28,6 +28,8 @@ def private_copies(
 
 
 def _as_list(discriminators: Iterable[nn.Module]) -> nn.ModuleList:
+    if hasattr(discriminators, "to_modules"):
+        raise SettingError("a DiscriminatorBank is for a loop of your own; give discriminators=bank.to_modules()")
     if isinstance(discriminators, nn.Module) and not isinstance(discriminators, nn.ModuleList):
         discriminators = [discriminators]  # a lone Sequential would otherwise be read as a list of its layers
     members = list(discriminators) if isinstance(discriminators, Iterable) else []
@@ -72,4 +74,6 @@ def _for_training(module: nn.Module) -> nn.Module:
     for part in module.modules():
         if isinstance(part, nn.DataParallel):
             part.device_ids = []  # as on a machine without GPUs, it then just calls its module
-    return module if module.training else module.train()
+    if not module.training:
+        module.train()  # an override may return nothing
+    return module

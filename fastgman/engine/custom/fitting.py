@@ -1,5 +1,6 @@
 """Making the private copy of a user's network callable as a step calls it. Training and loading both do this."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -19,10 +20,11 @@ _CALLED_AS = {
     True: "must take labels, since conditional=True calls it as net(x, labels)",
     False: "is called with one input, and gets labels too only with conditional=True",
 }
+_OTHER_FLOATS = re.compile(r"\b(double|half|b?float16|float64)\b", re.IGNORECASE)  # as torch's errors name them
 
 
-class _ArgumentsError(SettingError):
-    """The module takes other arguments than it is given."""
+class _InputError(SettingError):
+    """The module fails on its input, and the error does not say why. The input's shape is the likely cause."""
 
 
 def fit_own_networks(spec: RunSpec, device: torch.device) -> None:
@@ -39,19 +41,23 @@ def fit_generator(generator: nn.Module, config: Config, device: torch.device) ->
     """Let it take latents [B, latent_dim], and give it all its tensors. Returns the shape of one sample."""
     probe = generator_probe(generator, config, int(config.conditional), device)  # every run has a class 0
     try:
-        shape = _sample_shape(probe)
-    except _ArgumentsError:
-        raise
-    except SettingError as refusal:
-        shape = _add_latent_axes(probe, refusal)
+        samples = _samples(probe)
+    except _InputError as refusal:
+        samples = _add_latent_axes(probe, refusal)
+    if samples.dtype != torch.float32:
+        generator.register_forward_hook(_as_latents_dtype)
     _create_late_tensors(probe, config.seed)
-    return shape
+    return tuple(samples.shape[1:])
 
 
 def fit_discriminators(spec: RunSpec, device: torch.device) -> None:
     """Give them all their tensors."""
     for probe in discriminator_probes(spec, device):
-        _create_late_tensors(probe._replace(classes=int(spec.config.conditional)), spec.config.seed)
+        try:
+            _create_late_tensors(probe._replace(classes=int(spec.config.conditional)), spec.config.seed)
+        except _InputError as refusal:
+            source = "the data and Config(image_size=...) decide" if spec.generator is None else "the generator makes"
+            raise SettingError(f"{refusal}. It must take the shape that {source}") from refusal.__cause__
 
 
 def output_of(probe: Probe, module: nn.Module, seed: int = 0) -> Tensor:
@@ -62,26 +68,35 @@ def output_of(probe: Probe, module: nn.Module, seed: int = 0) -> Tensor:
     except (torch.OutOfMemoryError, MemoryError):
         raise
     except Exception as error:  # the module's own code may raise anything
-        if isinstance(error, TypeError) and "positional argument" in str(error):
-            raise _ArgumentsError(f"{probe.name} {_CALLED_AS[bool(probe.classes)]}: {error}") from error
-        raise SettingError(
-            f"{probe.name} fails on an input of shape {probe.shape}: {type(error).__name__}: {error}"
-        ) from error
+        raise _explained(probe, error) from error
     if not isinstance(output, Tensor):
-        raise SettingError(f"{probe.name} must return one tensor; got {type(output).__name__}")
+        raise SettingError(
+            f"{probe.name} must return one tensor; got {type(output).__name__}. Wrap it in a module whose forward "
+            "returns only the samples or the logits"
+        )
     return output
 
 
-def _sample_shape(probe: Probe) -> tuple[int, ...]:
+def _explained(probe: Probe, error: Exception) -> SettingError:
+    if isinstance(error, TypeError) and "positional argument" in str(error):
+        return SettingError(
+            f"{probe.name} {_CALLED_AS[bool(probe.classes)]}: {error}. Give any further argument a default"
+        )
+    labels = f", with int64 labels of shape {probe.shape[:1]}" if probe.classes else ""
+    failure = f"{probe.name} fails on an input of shape {probe.shape}{labels}: {type(error).__name__}: {error}"
+    if _OTHER_FLOATS.search(str(error)):
+        return SettingError(f"{failure}. fastgman's copy has float32 weights, so its forward must keep to that type")
+    return _InputError(failure)
+
+
+def _samples(probe: Probe) -> Tensor:
     samples, count = output_of(probe, probe.copy()), probe.shape[0]
     if samples.shape[:1] != (count,):
-        raise SettingError(
-            f"the generator must make one sample for each of {count} latents; got {tuple(samples.shape)}"
-        )
-    return tuple(samples.shape[1:])
+        raise _InputError(f"the generator must make one sample for each of {count} latents; got {tuple(samples.shape)}")
+    return samples
 
 
-def _add_latent_axes(probe: Probe, refusal: SettingError) -> tuple[int, ...]:
+def _add_latent_axes(probe: Probe, refusal: SettingError) -> Tensor:
     """A hook, unlike a wrapper, leaves the module its class and its parameters' names."""
     if isinstance(probe.module, torch.jit.ScriptModule):
         remedy = "If it takes latents [B, Z, 1, 1], give the module from which it was scripted"
@@ -90,13 +105,14 @@ def _add_latent_axes(probe: Probe, refusal: SettingError) -> tuple[int, ...]:
     for axes in _LATENT_AXES:
         hook = probe.module.register_forward_pre_hook(partial(_with_axes, axes))
         try:
-            return _sample_shape(probe)
-        except SettingError as failure:
+            return _samples(probe)
+        except _InputError as failure:
             hook.remove()
             failures.append(failure.__cause__ or failure)
+    labels = " If it takes one-hot labels, make them in forward." if probe.classes else ""
     raise SettingError(
         f"{refusal}. With latents [B, Z, 1, 1] it fails too: {failures[0]}. Is Config(latent_dim={probe.shape[1]}) "
-        "the length that it takes?"
+        f"the length that it takes?{labels}"
     ) from refusal.__cause__
 
 
@@ -104,6 +120,10 @@ def _with_axes(axes: int, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, .
     if not inputs or inputs[0].dim() != 2:
         return None
     return inputs[0][(..., *[None] * axes)], *inputs[1:]
+
+
+def _as_latents_dtype(_: nn.Module, inputs: tuple[Any, ...], samples: Tensor) -> Tensor:
+    return samples.to(inputs[0].dtype) if inputs else samples
 
 
 def _create_late_tensors(probe: Probe, seed: int) -> None:

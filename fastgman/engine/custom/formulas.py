@@ -21,19 +21,21 @@ class _Formula(nn.Module):
 
 
 def formula_probes(game: Game, count: int, batch_size: int, device: torch.device) -> list[Probe]:
-    """A probe has one input, so the real and fake logits are stacked, and λ follows the losses."""
+    """A probe has one input, so the real and fake logits are stacked. An aggregate gets the losses of those."""
 
     def objective(logits: Tensor) -> Tensor:
         real, fake = logits
         values = game.values(real, fake)
         return values + game.losses(real, fake, values)
 
-    def aggregate(x: Tensor) -> Tensor:
-        return game.aggregate.function(x[:count], x[count])
+    def aggregate(logits: Tensor) -> Tensor:
+        real, fake = logits
+        losses = game.losses(real, fake, game.values(real, fake))
+        return game.aggregate.function(losses, losses.new_zeros(()) + game.lam)
 
-    probes = []
+    shape, probes = (2, count, batch_size), []
     if (name := game.objective.name) not in OBJECTIVES.built_in:
-        probes.append(Probe(f"the objective {name!r}", _Formula(objective), (2, count, batch_size), device))
+        probes.append(Probe(f"the objective {name!r}", _Formula(objective), shape, device))
     if (name := game.aggregate.name) not in AGGREGATES.built_in:
-        probes.append(Probe(f"the aggregate {name!r}", _Formula(aggregate), (count + 1,), device))
+        probes.append(Probe(f"the aggregate {name!r}", _Formula(aggregate), shape, device))
     return probes

@@ -22,20 +22,22 @@ class Probe(NamedTuple):
     shape: tuple[int, ...]  # [B, ...]
     device: torch.device
     classes: int = 0  # with any, the network also gets labels
+    tracked: bool = True  # whether autograd follows the input, as it does samples and not latents
 
     def copy(self) -> nn.Module:
         return copy_of(self.module, self.device)
 
     def inputs(self) -> tuple[Tensor, ...]:
-        """Drawn from torch's global generator. Autograd follows them, and a module may change them in place."""
-        uniform = torch.rand(self.shape, device=self.device, dtype=torch.float32, requires_grad=True)
+        """Drawn from torch's global generator. A module may change them in place."""
+        uniform = torch.rand(self.shape, device=self.device, dtype=torch.float32, requires_grad=self.tracked)
         # From the last class down, which an embedding that is too small lacks.
         labels = (-1 - torch.arange(self.shape[0], device=self.device)) % self.classes if self.classes else None
         return network_inputs(2 * uniform - 1, labels)
 
 
 def generator_probe(generator: nn.Module, config: Config, classes: int, device: torch.device) -> Probe:
-    return Probe("the generator", generator, (config.images_per_step, config.latent_dim), device, classes)
+    shape = (config.images_per_step, config.latent_dim)
+    return Probe("the generator", generator, shape, device, classes, tracked=False)
 
 
 def discriminator_probes(spec: RunSpec, device: torch.device) -> list[Probe]:

@@ -18,8 +18,11 @@ def warn_of_unreachable_values(probe: Probe, data: Tensor) -> None:
     extremes = torch.stack(data[:: max(len(data) // _SAMPLES_READ, 1)].aminmax())
     low, high = as_network_input(extremes).tolist()
     slack = _SLACK * (high - low)
-    with seeded(0, probe.device):
-        least, most = _reach(probe, low + slack, high - slack)
+    try:
+        with seeded(0, probe.device):
+            least, most = _reach(probe, low + slack, high - slack)
+    except Exception:  # the module's own code may refuse huge weights, as torch.distributions does
+        return
     if least > low + slack or most < high - slack:
         pixels = data.dtype == torch.uint8
         remedy = (

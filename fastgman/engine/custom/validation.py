@@ -13,31 +13,35 @@ from ...errors import SettingError
 from ...method.autograd_pass import call_module, run_discriminators
 from ...method.penalties import FAKE, WeightedPenalty
 from ...models.spec import RunSpec
-from ...models.state import copy_into, tensors_of, weights_of
+from ...models.state import State, copy_into, tensors_of, weights_of
 from ...utils.devices import CPU, seeded
 from .fitting import fit_discriminators, output_of
 from .probes import Probe, discriminator_probes, generator_probe, nodes_behind, weights_behind
 from .reach import warn_of_unreachable_values
 
 # The autograd nodes that may lie between a discriminator's last activation and its output.
-_AFTER_ACTIVATION = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select", "Mean", "ToCopy", "Clone")
+_RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Permute", "Transpose", "TBackward", "Alias")
+_AFTER_ACTIVATION = (*_RESHAPES, "Select", "Slice", "Mean", "AvgPool", "AdaptiveAvgPool", "ToCopy", "Clone")
+_SQUASHING = ("Sigmoid", "Hardsigmoid", "Softmax")
 
 Loss = Callable[[Probe, nn.Module, torch.dtype], Tensor]
 
 
-def check_own_networks(spec: RunSpec, asked: Config, data: Tensor, device: torch.device) -> None:
+def check_own_networks(spec: RunSpec, asked: Config, data: Tensor, device: torch.device, new: bool = True) -> None:
     """Raise for a network that cannot be trained, saved or sampled. The generator must have been fitted already.
 
     `asked` is the config as the user gave it. Each network is left channels-last, which is faster, unless its
-    own code cannot take that.
+    own code cannot take that. A run that is not `new` may go on although it cannot resume exactly.
     """
     dtype = spec.compute_dtype(device)
     if spec.generator is not None:
         generator = generator_probe(spec.generator, spec.config, len(spec.classes), device)
         _check_classes(generator)
+        _check_checkpointing(generator)
         _check_gradients_arrive(generator)
-        _check_any_batch(generator)
-        _check_state_is_saved(generator)
+        _check_any_batch(generator, spec.shape)
+        _check_state_is_saved(generator, new)
+        _check_strides(generator, dtype)
         _rehearse([generator], _generator_loss, dtype)
         warn_of_unreachable_values(generator, data)
     fit_discriminators(spec, device)
@@ -45,8 +49,11 @@ def check_own_networks(spec: RunSpec, asked: Config, data: Tensor, device: torch
     for probe in discriminators:
         _check_classes(probe)
         _check_logits(probe)
+        _check_checkpointing(probe)
         _check_gradients_arrive(probe)
-        _check_state_is_saved(probe)
+        _check_gradients_pass_through(probe)
+        _check_state_is_saved(probe, new)
+        _check_strides(probe, dtype)
     try:
         _rehearse(discriminators, partial(_discriminator_loss, spec.penalty), dtype)
     except SettingError as error:
@@ -89,13 +96,26 @@ def _check_logits(probe: Probe) -> None:
     if logits.numel() != count:
         raise SettingError(
             f"{probe.name} must give one logit for each sample; got {tuple(logits.shape)} for a batch of {count}. "
-            "Reduce a map of logits with .flatten(1).mean(1)"
+            "Give its last layer one output, or reduce a map of logits with .flatten(1).mean(1)"
         )
     node = logits.grad_fn
     while node and node.name().startswith(_AFTER_ACTIVATION):
         node = node.next_functions[0][0]
-    if node and node.name().startswith("Sigmoid"):
-        raise SettingError(f"{probe.name} ends in a sigmoid, and must give logits; remove the sigmoid")
+    if node and node.name().startswith(_SQUASHING):
+        last = node.name().partition("Backward")[0].lower()
+        raise SettingError(f"{probe.name} ends in a {last}, and must give logits; remove the {last}")
+
+
+def _check_checkpointing(probe: Probe) -> None:
+    """A reentrant checkpoint of the first layers shows in the graph only if autograd follows the input."""
+    try:
+        output = output_of(probe._replace(tracked=True), probe.copy())
+    except SettingError:  # a generator may hand its latents to NumPy
+        output = output_of(probe, probe.copy())
+    if any(node.name() == "CheckpointFunctionBackward" for node in nodes_behind(output)):
+        raise SettingError(
+            f"{probe.name} checkpoints in a way that autograd.grad cannot follow; give use_reentrant=False"
+        )
 
 
 def _check_gradients_arrive(probe: Probe) -> None:
@@ -104,10 +124,6 @@ def _check_gradients_arrive(probe: Probe) -> None:
     output = output_of(probe, module)
     if not output.requires_grad:
         raise SettingError(f"{probe.name} gives an output that has no gradient; remove its detach() or no_grad()")
-    if any(node.name() == "CheckpointFunctionBackward" for node in nodes_behind(output)):
-        raise SettingError(
-            f"{probe.name} checkpoints in a way that autograd.grad cannot follow; give use_reentrant=False"
-        )
     reached = {weight for weight in weights_behind(output) if isinstance(weight, nn.Parameter)}
     if reached - own and own - reached:
         raise SettingError(
@@ -116,27 +132,50 @@ def _check_gradients_arrive(probe: Probe) -> None:
         )
 
 
-def _check_any_batch(probe: Probe) -> None:
+def _check_gradients_pass_through(probe: Probe) -> None:
+    """In a frozen copy, only the samples can give the logits a gradient."""
+    module = probe.copy()
+    for weight in module.parameters():
+        weight.requires_grad_(False)
+    if not output_of(probe, module).requires_grad:
+        raise SettingError(
+            f"{probe.name} passes no gradient back to the samples, so the generator could not learn from it. Remove "
+            "its detach() or no_grad(), and freeze a backbone with requires_grad_(False)"
+        )
+
+
+def _check_any_batch(probe: Probe, shape: tuple[int, ...]) -> None:
     """Sampling calls the generator in evaluation mode, on batches of another size."""
     other = probe._replace(shape=(probe.shape[0] + 1, *probe.shape[1:]))
+    module, remedy = other.copy(), "It must take a batch of any size, also in eval() mode; read the size from its input"
+    module.eval()  # an override may return nothing
     try:
-        fits = len(output_of(other, other.copy().eval())) == other.shape[0]
+        made, wanted = tuple(output_of(other, module).shape), (other.shape[0], *shape)
     except SettingError as error:
-        raise SettingError(f"{error}. It must take a batch of any size, also in eval() mode") from error.__cause__
-    if not fits:
-        raise SettingError("the generator must take a batch of any size; read the size from its input")
+        raise SettingError(f"{error}. {remedy}") from error.__cause__
+    if made != wanted:
+        raise SettingError(f"the generator makes samples of shape {made}, where {wanted} are wanted. {remedy}")
 
 
-def _check_state_is_saved(probe: Probe) -> None:
+def _check_state_is_saved(probe: Probe, new: bool) -> None:
     """A copy that gets only what a checkpoint holds must go on as the module itself does."""
-    used, resumed = probe.copy(), probe.copy()
-    output_of(probe, used, seed=1)
-    copy_into(tensors_of(resumed), tensors_of(used))
-    if torch.allclose(output_of(probe, used), output_of(probe, resumed), rtol=1e-4, atol=1e-6, equal_nan=True):
+    used, going_on = probe.copy(), probe.copy()
+    for module in (used, going_on):
+        output_of(probe, module, seed=1)
+
+    def resumed(loose: State) -> Tensor:
+        module = probe.copy()
+        copy_into(tensors_of(module), tensors_of(used))
+        for name, tensor in loose.items():
+            path, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(path), attribute, tensor.detach().clone())
+        return output_of(probe, module)
+
+    like_resumed = partial(torch.allclose, resumed({}), rtol=1e-4, atol=1e-6, equal_nan=True)
+    if like_resumed(output_of(probe, going_on)):
         return
-    theirs = _loose_tensors(resumed)
     for name, tensor in _loose_tensors(used).items():
-        if name not in theirs or not torch.equal(tensor, theirs[name]):
+        if new and not like_resumed(resumed({name: tensor})):
             raise SettingError(
                 f"{probe.name} carries {name} from call to call, which a checkpoint would lose; "
                 "declare it with register_buffer"
@@ -149,14 +188,35 @@ def _check_state_is_saved(probe: Probe) -> None:
     )
 
 
-def _loose_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Tensors in plain attributes, less those that are computed from the weights."""
+def _loose_tensors(module: nn.Module) -> State:
+    """Tensors in plain attributes."""
     return {
         f"{path}.{name}".lstrip("."): value
         for path, layer in module.named_modules()
         for name, value in vars(layer).items()
-        if isinstance(value, Tensor) and not value.requires_grad
+        if isinstance(value, Tensor)
     }
+
+
+def _check_strides(probe: Probe, dtype: torch.dtype) -> None:
+    """In bf16, oneDNN leaves part of a weight's gradient unwritten if the map is narrower than the stride."""
+    if probe.device != CPU or dtype != torch.bfloat16:
+        return
+    module, narrow = probe.copy(), []
+
+    def note(name: str, conv: nn.Conv1d | nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
+        if inputs and inputs[0].shape[-1] < conv.stride[-1] and conv.kernel_size[-1] > 1 and weights_of(conv):
+            narrow.append(name)
+
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.Conv1d | nn.Conv2d):
+            layer.register_forward_pre_hook(partial(note, name))
+    output_of(probe, module)
+    if narrow:
+        raise SettingError(
+            f"layer {narrow[0]} of {probe.name} gets a map that is narrower than its stride, for which torch computes "
+            "wrong gradients in bf16 on a CPU; give precision='fp32'"
+        )
 
 
 def _rehearse(probes: list[Probe], loss: Loss, dtype: torch.dtype) -> None:

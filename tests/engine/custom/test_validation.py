@@ -3,11 +3,14 @@
 import threading
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.distributions import Normal
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import fastgman
 from fastgman import Config, SettingError, Trainer
 from tests.engine.custom.zoo import (
     LATENT,
@@ -19,7 +22,7 @@ from tests.engine.custom.zoo import (
     discriminator_with,
     generator_with,
 )
-from tests.support.common import noise_images, seeded
+from tests.support.common import DEVICE, SMALL, noise_images, seeded
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +70,11 @@ def running_mean(module, x):
     return x - module.mean
 
 
+def running_mean_with_its_history(module, x):
+    module.mean = 0.5 * module.mean + 0.5 * x.abs().mean()
+    return x - module.mean
+
+
 def decays_in_place(module, x):
     return x * module.scale.mul_(0.9)
 
@@ -92,7 +100,9 @@ def attends_plainly(x):
 
 def annealed(module, x):
     module.calls += 1
-    return x + torch.randn_like(x) / module.calls
+    x = x + torch.randn_like(x) / module.calls
+    module.logged = x.detach()  # which no later call reads
+    return x
 
 
 def through_a_closure():
@@ -116,6 +126,7 @@ def of_one_batch_size(x):
     [
         (lambda: Checkpointed(conv(), reentrant=True), "use_reentrant=False"),
         (lambda: Keeping(running_mean, mean=torch.zeros(())), r"carries 2\.mean from call to call.*register_buffer"),
+        (lambda: Keeping(running_mean_with_its_history, mean=torch.zeros(())), r"carries 2\.mean from call to call"),
         (lambda: Keeping(remembers_all, history=nn.Buffer(torch.zeros(0))), "shape of 2.history in each call"),
         (through_a_closure, "weights that are not its own"),
         (lambda: Apply(float32_only), "precision='fp32'"),
@@ -129,9 +140,50 @@ def test_a_layer_that_cannot_work_is_refused_with_the_remedy(player, layer, mess
         trainer_of(**{player: network}, precision="bf16")
 
 
+def after_the_logit(function):
+    return nn.Sequential(discriminator_with(), Apply(function))
+
+
+@pytest.mark.parametrize(
+    ("discriminator", "message"),
+    [
+        (lambda: discriminator_with(Apply(torch.no_grad(torch.tanh))), r"no gradient back.*requires_grad_\(False\)"),
+        (lambda: nn.Sequential(nn.Conv2d(3, 1, 4, 4), nn.Sigmoid(), nn.AvgPool2d(4)), "remove the sigmoid"),
+        (lambda: after_the_logit(lambda x: torch.cat([x, -x], 1).softmax(1)[:, :1]), "remove the softmax"),
+        (lambda: after_the_logit(lambda x: (x, x)), "got tuple. Wrap it"),
+        (lambda: discriminator_with(Apply(torch.Tensor.double)).double(), "has float32 weights"),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 1)), "must take the shape that the generator makes"),
+    ],
+)
+def test_a_discriminator_that_cannot_work_is_refused_with_the_remedy(discriminator, message):
+    with pytest.raises(SettingError, match=message):
+        trainer_of(discriminator=discriminator())
+
+
+def test_a_bank_is_given_as_its_modules():
+    bank = fastgman.nn.DiscriminatorBank((1, 16, 16), discriminators=2, width=16)
+    with pytest.raises(SettingError, match=r"bank\.to_modules\(\)"):
+        Trainer(noise_images(), discriminators=bank)
+
+
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="the fault is oneDNN's")
+def test_a_map_narrower_than_the_stride_is_refused_in_bf16():
+    discriminator = nn.Sequential(nn.Conv2d(3, 32, 16), nn.Conv2d(32, 1, 3, 2, 1))
+    with pytest.raises(SettingError, match=r"layer 1 of discriminator 0.*precision='fp32'"):
+        trainer_of(discriminator=discriminator, precision="bf16")
+    assert trainer_of(discriminator=discriminator).fit(1).steps == 1
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 def test_a_reentrant_checkpoint_of_the_first_layers_is_refused_too():
     with pytest.raises(SettingError, match="use_reentrant=False"):
         trainer_of(nn.Sequential(Checkpointed(nn.Linear(LATENT, LATENT), reentrant=True), generator_with()))
+
+
+@pytest.mark.filterwarnings("ignore:.*CUDA graph")
+def test_a_generator_may_hand_its_latents_to_numpy():
+    bends = Apply(lambda z: torch.from_numpy(np.arcsin(z.cpu().numpy())).to(z.device))
+    assert trainer_of(nn.Sequential(bends, generator_with())).fit(1).steps == 1
 
 
 def test_a_penalty_is_refused_where_it_would_be_lost():
@@ -160,6 +212,8 @@ def test_a_buffer_that_changes_between_the_passes_is_refused():
 def test_a_generator_must_take_any_batch_and_the_latents_of_the_config():
     with pytest.raises(SettingError, match="a batch of any size"):
         trainer_of(generator_with(Apply(of_one_batch_size)))
+    with pytest.raises(SettingError, match=r"shape \(5, 768\), where \(5, 3, 16, 16\) are wanted.*eval\(\)"):
+        trainer_of(nn.Sequential(generator_with(), Keeping(lambda module, x: x if module.training else x.flatten(1))))
     with pytest.raises(SettingError, match=r"latent_dim=9"):
         trainer_of(latent_dim=9)
 
@@ -197,6 +251,12 @@ def test_that_auto_means_no_penalty_is_said_once():
     assert said_by(lambda: trainer_of(penalty=None)) == []
 
 
+def test_a_registered_aggregate_is_traced_with_a_lam_that_the_run_has():
+    fastgman.register_aggregate("quantile", lambda losses, lam: losses.quantile(lam))
+    config = Config(**SMALL, aggregate="quantile", lam=0.5)
+    assert said_by(lambda: Trainer(noise_images(), config, progress=False)) == []
+
+
 def ending_in(*layers):
     return nn.Sequential(*generator_with()[:-1], *layers)
 
@@ -217,6 +277,7 @@ FLOATS = torch.rand(20, 3, 16, 16, generator=seeded())
         (nn.BatchNorm2d(3), 50 * FLOATS, None),
         (nn.Sigmoid(), 1.04 * FLOATS - 0.02, None),
         (nn.Softmax(1), FLOATS, None),
+        (Apply(lambda x: Normal(x, x.exp(), validate_args=True).rsample().sigmoid()), 2 * FLOATS, None),
     ],
 )
 def test_a_generator_that_cannot_reach_the_data_is_named(last, data, reach):

@@ -104,7 +104,7 @@ def assert_same_generator(open_export, run):
         assert_near(*outputs, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["DCGAN", "hand-written norms"])
+@pytest.mark.parametrize("name", ["DCGAN", "hand-written norms", "modulated convolutions"])
 def test_an_onnx_export_takes_flat_latents_in_any_number(name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     run = trainer_of(name).fit(2).snapshot()

@@ -169,6 +169,34 @@ def minibatch_deviation(x):
     return x + (x.var(0, unbiased=False) + 1e-4).sqrt().mean()
 
 
+class Modulated(nn.Module):
+    """StyleGAN2's convolution, with a group for each sample. It maps [B, 4, 8, 8] to the same, by way of 16×16."""
+
+    def __init__(self):
+        super().__init__()
+        self.style = nn.Linear(4, 4)
+        self.up, self.down = (nn.Parameter(0.2 * torch.randn(4, 5, 3, 3)) for _ in range(2))
+
+    def forward(self, x):
+        batch = x.shape[0]
+        styles = 1 + self.style(x.mean((2, 3)))[:, :, None, None, None]
+        up, down = ((weight * styles).flatten(0, 1) for weight in (self.up, self.down))
+        x = F.conv_transpose2d(x.reshape(1, -1, 8, 8), up, None, 2, 1, output_padding=1, groups=batch)
+        return F.conv2d(x.tanh(), down, styles.flatten(), 2, 1, groups=batch).reshape(batch, 4, 8, 8)
+
+
+def deviation_in_groups(x):
+    """As in StyleGAN2, the batch must be a multiple of 4."""
+    return x + (x.unflatten(0, (4, -1)).var(0) + 1e-4).sqrt().repeat(4, 1, 1, 1)
+
+
+class KeepsItsNormFrozen(nn.Sequential):
+    def train(self, mode=True):
+        """Like many overrides, it returns nothing."""
+        super().train(mode)
+        self[2].eval()
+
+
 def frozen_and_tied():
     frozen, first, second = conv().requires_grad_(False), conv(), conv()
     second.weight = first.weight
@@ -289,6 +317,15 @@ ZOO = {
     "channels-last and float64": lambda: (
         generator_with(conv()).to(memory_format=torch.channels_last),
         [dcgan_discriminator().double()],
+    ),
+    "float64 outputs": lambda: (
+        nn.Sequential(generator_with(), Apply(torch.Tensor.double)),
+        [nn.Sequential(discriminator_with(), Apply(torch.Tensor.double))],
+    ),
+    "modulated convolutions": lambda: (generator_with(Modulated()), [discriminator_with(Apply(deviation_in_groups))]),
+    "an overridden train()": lambda: (
+        KeepsItsNormFrozen(*generator_with(nn.BatchNorm2d(4))),
+        [KeepsItsNormFrozen(*discriminator_with(nn.BatchNorm2d(4)))],
     ),
     "conditional": lambda: (ConditionalGenerator(), [ProjectionDiscriminator(), ProjectionDiscriminator()]),
     "rectangles": for_rectangles,
