@@ -13,6 +13,10 @@ from ..utils.run_files import CHECKPOINT, KEPT
 from .checkpoint import Checkpoint, misfit, read_checkpoint
 
 
+def has_checkpoint(out: str | PathLike[str] | None) -> bool:
+    return out is not None and (Path(out).expanduser() / CHECKPOINT).exists()
+
+
 def saved_config(out: str | PathLike[str] | None, least_steps: int) -> Config | None:
     """The config of the run in a folder, if that has come so far. Opening the folder explains any fault."""
     if out is None:

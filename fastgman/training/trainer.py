@@ -28,6 +28,7 @@ from ..ops.random import key_of
 from ..reference import Reference
 from ..runs.folder import RunFolder
 from ..runs.recipe import described
+from ..runs.resuming import has_checkpoint
 from ..runs.run import Run
 from ..utils.devices import deterministic_mode, seeded
 from .agreement import agreed_options, check_same_config, check_same_data
@@ -98,8 +99,9 @@ class Trainer:
             self._device = group.device(device)
             self._plan = plan_for(backend, self._device, self._progress)
             ops = self._plan.ops if self._plan else Ops()
+            new = group.leads and not has_checkpoint(out)
             with deterministic_mode(self._device, user_code=(generator, discriminators) != (None, None)):
-                spec, samples = assemble(self._reading, config, generator, discriminators, labels, self._device)
+                spec, samples = assemble(self._reading, config, generator, discriminators, labels, self._device, new)
                 self._feed = feed_for(samples, spec.config, self._device, ops, group.ranks)
             self._spec, self._samples, self._runs_user_code = spec, samples, spec.runs_user_code
             folder = None if out is None else RunFolder(out, spec, samples, self._device, self._plan, tensorboard)

@@ -90,6 +90,29 @@ def test_a_stored_checkpoint_opens_whole_and_resumes(tmp_path, version, label):
     assert trainer.fit(run.steps + 1).steps == fastgman.load(tmp_path).steps == run.steps + 1
 
 
+def test_a_stored_run_goes_on_with_a_generator_that_a_new_run_would_refuse(tmp_path):
+    """Release 0.2.0 took modules that carry a tensor in a plain attribute."""
+
+    class Drifting(torch.nn.Linear):
+        def __init__(self, rate):
+            super().__init__(8, 256)
+            self.rate, self.shift = rate, torch.zeros(())
+
+        def forward(self, latents):
+            self.shift = self.shift + self.rate
+            return (super().forward(latents) + self.shift).tanh().view(-1, 1, 16, 16)
+
+    def trainer(rate):
+        config = small_spec().config
+        return fastgman.Trainer(noise_images(), config, tmp_path, generator=Drifting(rate), progress=False)
+
+    with pytest.raises(fastgman.SettingError, match="register_buffer"):
+        trainer(0.01)
+    trainer(0).fit(1)
+    with pytest.warns(RuntimeWarning, match="not resume exactly"):
+        assert trainer(0.01).steps == 1
+
+
 def test_another_run_is_refused_with_what_differs(tmp_path):
     small_trainer(tmp_path).fit(2)
     before = contents(tmp_path)
