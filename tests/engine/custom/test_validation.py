@@ -30,12 +30,12 @@ def _seeded_modules():
     torch.manual_seed(0)
 
 
-def trainer_of(generator=None, discriminator=None, data=None, **settings):
+def trainer_of(generator=None, discriminator=None, data=None, out=None, **settings):
     config = Config(**{"latent_dim": LATENT, "batch_size": 4, "penalty": None, "precision": "fp32"} | settings)
     networks = {"generator": generator or generator_with(), "discriminators": [discriminator or discriminator_with()]}
     labels = torch.arange(37) % 3 if config.conditional else None
     return Trainer(
-        noise_images(channels=3) if data is None else data, config, labels=labels, progress=False, **networks
+        noise_images(channels=3) if data is None else data, config, out, labels=labels, progress=False, **networks
     )
 
 
@@ -236,6 +236,13 @@ def test_networks_must_take_the_labels_that_the_run_has(networks, conditional, m
 def test_a_counter_in_python_is_named():
     with pytest.warns(RuntimeWarning, match="discriminator 0 carries a Python value.*will not resume exactly"):
         trainer_of(discriminator=discriminator_with(Keeping(annealed, calls=0)))
+
+
+def test_a_stored_run_goes_on_with_a_tensor_that_a_new_one_is_refused_for(tmp_path):
+    trainer_of(generator_with(nn.Identity()), out=tmp_path).fit(1)
+    with pytest.warns(RuntimeWarning, match="will not resume exactly"):
+        resumed = trainer_of(generator_with(Keeping(running_mean, mean=torch.zeros(()))), out=tmp_path)
+    assert resumed.steps == 1
 
 
 def said_by(build):
