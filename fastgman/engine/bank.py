@@ -9,12 +9,12 @@ from ..data.batches import Pass
 from ..method.penalties import FAKE, MIXED, REAL, WeightedPenalty
 from ..models.layers import Family
 from ..models.spec import RunSpec
-from ..models.state import DISCRIMINATORS, State
+from ..models.state import DISCRIMINATORS, State, is_head
 from ..ops import Ops
 from ..ops.activations import Activation
 from ..ops.generator_layers import ImageGrads
 from ..ops.layout import as_images
-from .flat import FlatWeights
+from .flat import FlatWeights, Slot
 from .stack import Stack, stack_layout
 
 
@@ -28,17 +28,23 @@ class Bank:
         blocks = max(FAKE + 1, penalised.stop)
         self._penalised = slice(penalised.start, penalised.stop)
 
-        def stack(family: Family) -> Stack:
-            slots = {
+        def reserve(family: Family, heads: bool) -> dict[str, Slot]:
+            return {
                 name: flat.reserve([f"{DISCRIMINATORS}{index}.{name}" for index in family.members], *layout)
                 for name, layout in stack_layout(family.layers, len(spec.classes)).items()
+                if is_head(name) == heads
             }
+
+        # All the heads come last, so that one Adam can give them a rate of their own.
+        convolutions = [reserve(family, heads=False) for family in spec.families]
+        self._stacks: list[tuple[slice, Stack]] = []
+        for family, conv_slots in zip(spec.families, convolutions, strict=True):
+            slots = conv_slots | reserve(family, heads=True)
             scales = [1 / (1 - rate) for rate in spec.dropout_rates[family.rows]]
             activation = Activation(spec.config.slope, scale=torch.tensor(scales, dtype=flat.dtype, device=flat.device))
             new_map = partial(flat.feature_map, len(family.members), blocks, batch_size)
-            return Stack(family.layers, slots, activation, new_map, ops)
+            self._stacks.append((family.rows, Stack(family.layers, slots, activation, new_map, ops)))
 
-        self._stacks = [(family.rows, stack(family)) for family in spec.families]
         self._images = flat.feature_map(count, blocks, batch_size, spec.size, spec.channels)
         self._image_gradients = flat.feature_map(count, blocks, batch_size, spec.size, spec.channels)
         self._logits = flat.zeros(count, blocks, batch_size)

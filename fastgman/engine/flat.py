@@ -6,7 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from ..models.state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State
+from ..models.state import ADAM_MEAN, ADAM_SQUARE, AVERAGE, State, is_head
 from ..ops.optimiser import AdamBuffers
 from ..utils.memory import host_bytes
 
@@ -82,9 +82,13 @@ class FlatWeights:
             # Even the stride of an axis of length 1 is kept: a convolution chooses its output's layout by it.
             parameter.data = slot.weight.as_strided(parameter.shape, parameter.stride())
 
-    def adam_buffers(self, span: slice) -> AdamBuffers:
+    def adam_buffers(self, start: int, stop: int) -> AdamBuffers:
         buffers = self.weights, self.gradients, self.mean, self.square, self.compute_weights, self.average
-        return AdamBuffers(*(buffer[span] for buffer in buffers))
+        return AdamBuffers(*(buffer[start:stop] for buffer in buffers))
+
+    def start_of_heads(self) -> int:
+        """Where the built-in discriminators' heads begin. They lie at the end of the buffer."""
+        return next(slot.start for slot in self._slots if is_head(slot.names[0]))
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)

@@ -12,7 +12,7 @@ from ..ops import Ops
 class DeviceSchedule:
     def __init__(self, schedule: Mapping[str, Points], like: Tensor, ops: Ops) -> None:
         self._ops = ops
-        self.values = {name: like.new_zeros(()) for name in schedule}
+        self.values = {name: like.new_tensor(points[0][1]) for name, points in schedule.items()}
         self._points = {}
         for name, points in schedule.items():
             last_step, last_value = points[-1]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import expm1, log
+from math import expm1, log, prod
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from ..method.objectives import OBJECTIVES
 from ..method.penalties import PENALTIES, WeightedPenalty
 from ..method.probes import check_aggregate, check_objective
 from ..utils.devices import has_bf16
-from .layers import DIVERSE_SHAPES, Family, Layer, layers_for, rounded_rate
+from .layers import DIVERSE_SHAPES, LEAST_SIDE, Family, Layer, layers_for, rounded_rate
 
 _AUTO_RATE_DIVISOR = 3  # discriminator_lr="auto" is lr over this
 
@@ -39,15 +39,22 @@ class StepSpec(NamedTuple):
     penalty: WeightedPenalty | None
     generator_adam: AdamSpec
     discriminator_adam: AdamSpec
+    lam_adam: AdamSpec | None  # None where Λ shares the generator's Adam
+    head_adam: AdamSpec | None  # None where the discriminators' heads share the Adam of their other layers
 
     def with_scheduled(self, values: Mapping[str, float | Tensor]) -> Self:
         """With these values of the scheduled settings."""
-        game, penalty, generator, discriminators = self
+
+        def at_rate(adam: AdamSpec, rate: str) -> AdamSpec:
+            return adam._replace(lr=values.get(rate, adam.lr))
+
+        game, penalty = self.game, self.penalty
         return self._replace(
             game=game._replace(lam=values.get("lam", game.lam)),
             penalty=penalty._replace(weight=values.get("penalty_weight", penalty.weight)) if penalty else None,
-            generator_adam=generator._replace(lr=values.get("lr", generator.lr)),
-            discriminator_adam=discriminators._replace(lr=values.get("discriminator_lr", discriminators.lr)),
+            generator_adam=at_rate(self.generator_adam, "lr"),
+            discriminator_adam=at_rate(self.discriminator_adam, "discriminator_lr"),
+            head_adam=at_rate(self.head_adam, "head_lr") if self.head_adam else None,
         )
 
 
@@ -138,17 +145,19 @@ class RunSpec:
         return WeightedPenalty(kind, kind.usual_weight if weight == "auto" else float(weight))
 
     @cached_property
-    def generator_adam(self) -> AdamSpec:
-        return AdamSpec(self.config.lr, self.config.betas, ema=self.config.ema)
-
-    @cached_property
     def discriminator_adam(self) -> AdamSpec:
         return AdamSpec(self._discriminator_lr(self.config.lr), self.config.betas, clip=self.config.clip)
 
     @cached_property
-    def lam_adam(self) -> AdamSpec | None:
-        """None where Λ shares the generator's Adam."""
-        return AdamSpec(self.config.lam_lr, self.config.betas) if self.config.lam_lr else None
+    def head_lr_scale(self) -> float:
+        """The rate of the built-in discriminators' heads, as a share of the rate of their other layers.
+
+        Adam moves each weight by about its rate, so a logit moves in proportion to the pixels that its head reads.
+        At the full rate, the head of a map much larger than 4×4 saturates within a few steps and does not recover.
+        """
+        if self.discriminators is not None:
+            return 1.0
+        return LEAST_SIDE**2 / prod(self.generator_layers[0].lo_res_size)
 
     @property
     def initial_raw_lam(self) -> float:
@@ -163,6 +172,8 @@ class RunSpec:
         if "lr" in schedule and config.discriminator_lr in ("auto", None):
             following = tuple((step, self._discriminator_lr(lr)) for step, lr in schedule["lr"])
             schedule.setdefault("discriminator_lr", following)
+        if "discriminator_lr" in schedule and self.head_lr_scale < 1:
+            schedule["head_lr"] = tuple((step, lr * self.head_lr_scale) for step, lr in schedule["discriminator_lr"])
         if not config.has_lam:
             schedule.pop("lam", None)
         return schedule
@@ -190,7 +201,16 @@ class RunSpec:
         return game
 
     def new_step(self, like: Tensor) -> StepSpec:
-        return StepSpec(self.new_game(like), self.penalty, self.generator_adam, self.discriminator_adam)
+        config, game = self.config, self.new_game(like)
+        head_lr = self.discriminator_adam.lr * self.head_lr_scale
+        return StepSpec(
+            game,
+            self.penalty,
+            generator_adam=AdamSpec(config.lr, config.betas, ema=config.ema),
+            discriminator_adam=self.discriminator_adam,
+            lam_adam=AdamSpec(config.lam_lr, config.betas) if config.lam_lr and game.learns_lam else None,
+            head_adam=self.discriminator_adam._replace(lr=head_lr) if self.head_lr_scale < 1 else None,
+        )
 
     def _discriminator_lr(self, lr: float) -> float:
         given = self.config.discriminator_lr

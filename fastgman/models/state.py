@@ -44,6 +44,11 @@ class Backend(Protocol):
         """
 
 
+def is_head(name: str) -> bool:
+    """Whether a weight of the built-in discriminators belongs to a head: the linear layer, or its class embedding."""
+    return "head" in name.split(".")
+
+
 def weights_of(module: nn.Module) -> State:
     """The parameters that train."""
     return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}

@@ -11,7 +11,7 @@ from fastgman import Config, Trainer
 from fastgman.method.objectives import OBJECTIVES
 from fastgman.models.state import ADAM_MEAN, Batch, initial_state
 from tests.support.backends import BACKENDS, after_one_step, stats_of
-from tests.support.common import assert_near, seeded, small_spec, small_trainer, state_of
+from tests.support.common import assert_near, noise_images, seeded, small_spec, small_trainer, state_of
 
 backends = pytest.mark.parametrize("backend", ["auto", "reference"])
 E = math.e
@@ -157,6 +157,26 @@ def test_the_order_of_updates_the_critics_rate_and_clipping(backend, update, cri
     assert trainer.step().values.item() == pytest.approx(met)
     assert trainer.discriminators()[0].weight.item() == pytest.approx(final)
     assert trainer.generator(ema=False).bias.item() == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("rate", [{"discriminator_lr": 0.01}, {"schedule": {"lr": [(0, 0.03), (9, 0)]}}])
+@pytest.mark.parametrize(("size", "share"), [((32, 32), 1), ((24, 40), 16 / 60)])
+def test_a_heads_rate_falls_with_the_pixels_of_the_smallest_map(backend, rate, size, share):
+    """Adam's first step is the rate."""
+    spec = small_spec((1, *size), diverse=True, conditional=True, **rate)
+    start = initial_state(spec)
+    state = after_one_step(backend, spec, start).state()
+    for name in filter(lambda name: name.startswith("discriminators"), start):
+        wanted = 0.01 * share if ".head." in name else 0.01
+        assert float((state[name] - start[name]).abs().max()) == pytest.approx(wanted, rel=1e-3), name
+
+
+def test_a_size_that_halves_badly_does_not_saturate_the_discriminators():
+    """The smallest map is 4×128."""
+    specks = 255 * (noise_images(8) > 240).byte().repeat(1, 1, 1, 32)
+    trainer = Trainer(specks, Config(image_size=(16, 512), discriminators=1, batch_size=2), progress=False)
+    assert min(trainer.step().signal for _ in range(6)) > 0.05
 
 
 @backends
