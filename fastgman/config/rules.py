@@ -1,9 +1,9 @@
 """Rules for settings. A rule both tests a value and says what it allows, so errors and help cannot drift from it."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
-from math import inf, isfinite
+from math import inf
 from numbers import Integral, Real
 from typing import Any
 
@@ -20,16 +20,18 @@ class Rule:
 
     def check(self, name: str, value: Any) -> Any:
         """Return the value in built-in types, or raise a SettingError that names it."""
-        value = _plain(value)
-        if not self.accepts(value):
+        converted = plain(value)
+        if not self.accepts(converted):
             raise SettingError(f"{name} must be {self.allowed}; got {value!r}")
-        return value
+        return converted
 
 
-def _plain(value: Any) -> Any:
-    """Turn NumPy scalars and lists into what JSON can write and a frozen dataclass can hash."""
+def plain(value: Any) -> Any:
+    """Turn lists, and the scalars and vectors of NumPy and torch, into what JSON can write and a Config can hash."""
+    if hasattr(value, "tolist") and getattr(value, "ndim", None) in (0, 1):
+        value = value.tolist()
     if isinstance(value, list | tuple):
-        return tuple(_plain(item) for item in value)
+        return tuple(plain(item) for item in value)
     if isinstance(value, bool):
         return value
     if isinstance(value, Integral):
@@ -69,7 +71,7 @@ def some_of(*choices: Any) -> Rule:
     each = one_of(*choices)
     return Rule(
         f"any of {', '.join(map(repr, choices))}",
-        lambda value: all(map(each.accepts, value if isinstance(value, tuple) else [value])),
+        lambda value: all(map(each.accepts, value if isinstance(value, tuple | Set) else [value])),
     )
 
 
@@ -82,6 +84,8 @@ def check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None
 
 
 OFF = one_of(None)
-REAL_NUMBER = Rule("a finite number", lambda value: type(value) in (int, float) and isfinite(value))
+REAL_NUMBER = Rule(
+    "a finite number that float32 holds", lambda value: type(value) in (int, float) and abs(value) < 3.4e38
+)
 FLAG = one_of(True, False)
 SEED = Rule("an integer from 0 to 2**63 - 1", lambda value: type(value) is int and 0 <= value < 2**63)

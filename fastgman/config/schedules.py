@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..errors import SettingError
-from .rules import REAL_NUMBER, check_names, integer, number
+from .rules import REAL_NUMBER, check_names, integer, number, plain
 
 Points = tuple[tuple[int, float], ...]  # (steps done, value), in order of step
 
@@ -52,4 +52,6 @@ def _checked_points(name: str, given: Any) -> Points:
 
 def _whole_step(where: str, step: Any) -> int:
     """People write steps such as 1e4 and steps / 2."""
-    return integer(0).check(f"a step in {where}", int(step) if isinstance(step, float) and step % 1 == 0 else step)
+    if REAL_NUMBER.accepts(plain(step)) and step % 1 == 0:
+        step = int(step)
+    return integer(0).check(f"a step in {where}", step)

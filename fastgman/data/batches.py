@@ -15,7 +15,8 @@ from ..ops import Ops
 from ..ops.random import key_of
 from .feeds import Feed
 
-_CRITICS, _GENERATORS = "", "generator's "  # whose update a pass serves, as it begins the name of a random stream
+# The names of a pass's random streams begin with one of these, so the generator's own pass draws afresh.
+_CRITIC_PASS, _GENERATOR_PASS = "", "generator's "
 
 
 def new_masks(layers: tuple[Layer, ...], levels: Tensor, blocks: int, batch: int) -> tuple[Tensor, ...]:
@@ -44,12 +45,14 @@ class Draws:
         self._config, self._feed, self._ops, self._rank = spec.config, feed, ops, rank
         self._families, self._drops = spec.families, any(spec.dropout_rates)
         self._levels = [drop_levels(spec.dropout_rates[family.rows], feed.device) for family in self._families]
-        self._mask_keys = {whose: self._keys_of_layers(f"{whose}dropout") for whose in (_CRITICS, _GENERATORS)}
+        self._mask_keys = {
+            prefix: self._keys_of_layers(f"{prefix}dropout") for prefix in (_CRITIC_PASS, _GENERATOR_PASS)
+        }
         self._mask_buffers: dict[int, list[tuple[Tensor, ...]]] = {}
 
-    def batch(self, update: Tensor, given: Batch, turn: int) -> Batch:
-        """The inputs of a step's update number `turn`: those that are given, and the others drawn."""
-        real, latents, labels = (None if tensor is None else tensor[turn] for tensor in given)
+    def batch(self, update: Tensor, given: Batch, critic_step: int) -> Batch:
+        """The inputs of one of a step's critic steps: those that are given, and the others drawn."""
+        real, latents, labels = (None if tensor is None else tensor[critic_step] for tensor in given)
         if latents is None:
             latents = self._uniform("latents", update, self._config.images_per_step, self._config.latent_dim)
         if real is None:
@@ -59,24 +62,24 @@ class Draws:
 
     def critic_pass(self, update: Tensor, batch: Batch, fake: Tensor, penalty: WeightedPenalty | None) -> Pass:
         """With fakes [batches, B, ...], for an update of the discriminators, which the generator's may share."""
-        return self._pass(_CRITICS, update, batch, fake, penalty)
+        return self._pass(_CRITIC_PASS, update, batch, fake, penalty)
 
     def generator_pass(self, update: Tensor, batch: Batch, fake: Tensor) -> Pass:
         """For an update of the generator alone."""
-        return self._pass(_GENERATORS, update, batch, fake, None)
+        return self._pass(_GENERATOR_PASS, update, batch, fake, None)
 
-    def _pass(self, whose: str, update: Tensor, batch: Batch, fake: Tensor, penalty: WeightedPenalty | None) -> Pass:
-        count, batches = self._config.discriminators, fake.shape[:2]
-        inputs = Inputs(batch.real.unflatten(0, batches), fake)
+    def _pass(self, prefix: str, update: Tensor, batch: Batch, fake: Tensor, penalty: WeightedPenalty | None) -> Pass:
+        count, (batches, batch_size) = self._config.discriminators, fake.shape[:2]
+        inputs = Inputs(batch.real.unflatten(0, (batches, batch_size)), fake)
         if penalty and MIXED in penalty.kind.blocks:
-            inputs = inputs._replace(mix=self._uniform("mix", update, *batches))
+            inputs = inputs._replace(mix=self._uniform("mix", update, batches, batch_size))
         if kinds := self._config.augment:
-            draws = self._uniform(f"{whose}augmentation", update, inputs.block_count, count, batches[1], DRAWS)
+            draws = self._uniform(f"{prefix}augmentation", update, inputs.block_count, count, batch_size, DRAWS)
             inputs = inputs._replace(augmentation=Augmentation(kinds, draws))
-        labels = None if batch.labels is None else batch.labels.view(batches).expand(count, -1)
-        return Pass(inputs, labels, penalty, self._masks(whose, update, inputs.block_count))
+        labels = None if batch.labels is None else batch.labels.view(batches, batch_size).expand(count, -1)
+        return Pass(inputs, labels, penalty, self._masks(prefix, update, inputs.block_count))
 
-    def _masks(self, whose: str, update: Tensor, blocks: int) -> list[tuple[Tensor, ...]]:
+    def _masks(self, prefix: str, update: Tensor, blocks: int) -> list[tuple[Tensor, ...]]:
         """They last until the next pass."""
         if not self._drops:
             return [() for _ in self._families]
@@ -85,7 +88,7 @@ class Draws:
                 new_masks(family.layers, levels, blocks, self._config.batch_size)
                 for family, levels in zip(self._families, self._levels, strict=True)
             ]
-        for keys, levels, masks in zip(self._mask_keys[whose], self._levels, self._mask_buffers[blocks], strict=True):
+        for keys, levels, masks in zip(self._mask_keys[prefix], self._levels, self._mask_buffers[blocks], strict=True):
             self._ops.dropout_masks(keys, update, levels, masks)
         return self._mask_buffers[blocks]
 

@@ -97,11 +97,11 @@ class Streamed(Feed):
 
     def _gather(self, number: int) -> Tensor:
         length, count = self._window.shape[:2]
-        places = self._key, number * length + torch.arange(length), count, len(self._data), self._ranks
+        selection = self._key, number * length + torch.arange(length), count, len(self._data), self._ranks
         # NumPy gathers on this thread alone, where torch would start a second team of threads.
-        samples = self._data.numpy()[shuffled_indices(*places).numpy()]
+        samples = self._data.numpy()[shuffled_indices(*selection).numpy()]
         if self._config.mirror:
-            mirrored = is_mirrored(*places).numpy()
+            mirrored = is_mirrored(*selection).numpy()
             samples[mirrored] = samples[mirrored][..., ::-1]
         gathered = torch.from_numpy(samples)
         return gathered.pin_memory() if self.device.type == "cuda" else gathered

@@ -50,7 +50,7 @@ def soft_mean(values: Tensor, lam: Tensor, kind: str) -> Tensor:
     Every term is taken relative to the heaviest value. Otherwise λ multiplies rounding error in the gradient.
     """
     heaviest = _heaviest(values, lam)
-    weights = (lam * (values - heaviest)).softmax(-1)
+    weights = soft_weights(values, lam)
 
     def weighted(terms: Tensor) -> Tensor:
         return (weights * terms).sum(-1, keepdim=True)
@@ -66,11 +66,11 @@ def soft_mean(values: Tensor, lam: Tensor, kind: str) -> Tensor:
         log_ratios = change.clamp_min(-0.5).log1p().where(change > -0.5, (sizes / anchor).log())
         size = anchor * weighted(log_ratios).exp()
     else:
-        # anchor / size - 1, written so that its gradient stays exact when the anchor is tiny.
+        # Harmonic. This is anchor / size - 1, written so that its gradient stays exact when the anchor is tiny.
         ratios_less_one = ((anchor - sizes) / sizes).where(sizes < 2 * anchor, anchor / sizes - 1)
         size = anchor / (1 + weighted(ratios_less_one))
-    negative = (values < 0).any(-1, keepdim=True)
-    sign = (1.0 - 2.0 * negative).masked_fill(negative & (values > 0).any(-1, keepdim=True), float("nan"))
+    has_negative, has_positive = (values < 0).any(-1, keepdim=True), (values > 0).any(-1, keepdim=True)
+    sign = (1.0 - 2.0 * has_negative).masked_fill(has_negative & has_positive, float("nan"))
     return (sign * size).squeeze(-1)
 
 
@@ -102,7 +102,7 @@ AGGREGATES = Table("aggregate", _ROWS)
 def register_aggregate(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
     """Make `Config(aggregate=name)` join the discriminators' losses by your own differentiable torch function.
 
-    A checkpoint holds only the name, so register it in every process that trains the run.
+    A checkpoint holds only the name, so register it in every process that trains the run, and keep no state in it.
 
     Args:
         name: any but a built-in aggregate's.

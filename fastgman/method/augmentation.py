@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# The places of an image's draws, which are uniform on [-1, 1].
+# The indices of an image's random numbers, which are uniform on [-1, 1].
 DRAWS = 7
 SHIFT_Y, SHIFT_X, BOX_Y, BOX_X, BRIGHTNESS, SATURATION, CONTRAST = range(DRAWS)
 SHIFT_DIVISOR = 8  # an image moves by up to an eighth of its side
@@ -20,15 +20,15 @@ class Augmentation(NamedTuple):
     def apply(self, images: Tensor) -> Tensor:
         images = images.contiguous()  # a CPU broadcasts slowly over interleaved channels
         if "colour" in self.kinds:
-            images = self._stretched(images, self._draw(BRIGHTNESS) / 2)
-        return self._cut_out(self._shifted(images, 1))
+            images = self._jitter_colour(images, self._draw(BRIGHTNESS) / 2)
+        return self._cutout(self._translate(images, 1))
 
     def adjoint(self, gradients: Tensor) -> Tensor:
         """From a gradient by the augmented images to the gradient by the images."""
-        gradients = self._shifted(self._cut_out(gradients.contiguous()), -1)
-        return self._stretched(gradients, 0) if "colour" in self.kinds else gradients
+        gradients = self._translate(self._cutout(gradients.contiguous()), -1)
+        return self._jitter_colour(gradients, 0) if "colour" in self.kinds else gradients
 
-    def _stretched(self, images: Tensor, brightness: Tensor | int) -> Tensor:
+    def _jitter_colour(self, images: Tensor, brightness: Tensor | int) -> Tensor:
         """Saturation and contrast, multiplied out. Brightness apart, the map is symmetric and so its own adjoint."""
         saturation = self._draw(SATURATION).to(images.dtype) + 1
         contrast = self._draw(CONTRAST).to(images.dtype) / 2 + 1
@@ -36,7 +36,7 @@ class Augmentation(NamedTuple):
         offset = (1 - contrast) * grey.mean((-2, -1), keepdim=True) + brightness
         return (contrast * saturation * images).add_(contrast * (1 - saturation) * grey + offset)
 
-    def _shifted(self, images: Tensor, sign: int) -> Tensor:
+    def _translate(self, images: Tensor, sign: int) -> Tensor:
         if "translation" not in self.kinds:
             return images
         height, width = images.shape[-2:]
@@ -55,7 +55,7 @@ class Augmentation(NamedTuple):
         wrapped = sources % side
         return wrapped, wrapped == sources
 
-    def _cut_out(self, images: Tensor) -> Tensor:
+    def _cutout(self, images: Tensor) -> Tensor:
         if "cutout" not in self.kinds:
             return images
         height, width = images.shape[-2:]

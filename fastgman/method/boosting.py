@@ -24,7 +24,7 @@ class Booster(NamedTuple):
         return (torch.softmax(self.log_v, 0)[:, None] * self._margins(self._votes(logits))).sum(0, keepdim=True)
 
     def example_weights(self, logits: Tensor, real: bool) -> Tensor:
-        """[N, B]: how much each discriminator heeds each image, which is more where those before it are wrong."""
+        """[N, B]: each image's weight in each discriminator's loss, which is larger where those before it are wrong."""
         margins = self._margins(self._votes(logits.detach() if real else -logits.detach()))
         return torch.sigmoid(-torch.cat([torch.zeros_like(margins[:1]), margins[:-1]]))
 

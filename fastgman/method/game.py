@@ -54,8 +54,8 @@ class Game(NamedTuple):
         if not (self.booster and self.aggregate.sees_booster):
             return self.aggregated(losses, raw_lam)
         loss_of = objective.loss or objective.value
-        boosters_loss = loss_of(self.booster.logits(real), self.booster.logits(fake), self._log_loss)
-        return self.aggregated(boosters_loss, raw_lam)._replace(losses=losses)
+        booster_loss = loss_of(self.booster.logits(real), self.booster.logits(fake), self._log_loss)
+        return self.aggregated(booster_loss, raw_lam)._replace(losses=losses)
 
     def aggregated(self, losses: Tensor, raw_lam: Tensor) -> Outcome:
         if self.learns_lam:
@@ -89,9 +89,9 @@ class Game(NamedTuple):
         """`d_losses` and `d_logits` are the derivatives of F by the losses and by the fake logits."""
         real_logits, fake_logits = real.mean(1), fake.mean(1)
         boundary = self.objective.boundary
-        middle = (real_logits + fake_logits)[:, None] / 2 if boundary is None else boundary
-        # A logit on the boundary counts as half right.
-        lead = (real - middle).sign() - (fake - middle).sign()
+        threshold = (real_logits + fake_logits)[:, None] / 2 if boundary is None else boundary
+        # For each pair, how many logits are right less how many are wrong. One on the threshold is neither.
+        net_correct = (real - threshold).sign() - (fake - threshold).sign()
         return Stats(
             values=values,
             losses=outcome.losses,
@@ -103,7 +103,7 @@ class Game(NamedTuple):
             penalties=penalties,
             real_logits=real_logits,
             fake_logits=fake_logits,
-            accuracy=0.5 + lead.mean(1) / 4,
+            accuracy=0.5 + net_correct.mean(1) / 4,
         )
 
     def _log_loss(self, logits: Tensor, real: bool) -> Tensor:

@@ -74,16 +74,21 @@ def register_objective(
 ) -> None:
     """Make `Config(objective=name)` train on your own formulas, which are differentiable torch functions.
 
-    A checkpoint holds only the name, so register it in every process that trains the run.
+    A checkpoint holds only the name, so register it in every process that trains the run, and keep no state in it.
 
     Args:
         name: any but a built-in objective's.
-        value: from real and fake logits [N, B] to V [N], which each discriminator maximises.
+        value: from real and fake logits [N, B] to V [N], which each discriminator maximises. If a value reads other
+            discriminators' logits too, they all maximise the sum. On several ranks, B spans all of them.
         loss: from the same logits to the generator's losses L [N]. By default L is V.
         sign: 1 if L is always positive, or -1 if always negative. Some aggregates need to know that.
     """
     if sign not in (-1, 0, 1):
         raise SettingError(f"sign must be -1, 0 or 1; got {sign!r}")
-    loss_formula = None if loss is None else lambda r, f, _: loss(r, f)
-    row = Objective(name, lambda r, f, _: value(r, f), loss_formula, sign, boundary=None)
+    row = Objective(name, _as_formula(value), None if loss is None else _as_formula(loss), sign, boundary=None)
     OBJECTIVES.register(row, value, value if loss is None else loss)
+
+
+def _as_formula(function: Callable[[Tensor, Tensor], Tensor]) -> Formula:
+    """The step's logits are strided views, on which a user's `view()` would fail."""
+    return lambda r, f, _: function(r.contiguous(), f.contiguous())

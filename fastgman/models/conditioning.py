@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 
 def one_hot(labels: Tensor, classes: int, like: Tensor) -> Tensor:
-    """[...] -> [..., classes]. Unlike torch's own, this never reads the labels on the host."""
-    return (labels[..., None] == torch.arange(classes, device=labels.device)).to(like.dtype)
+    """[...] -> [..., classes]. As in torch's own, a label out of range is an error, but none is read on the host."""
+    return like.new_zeros(*labels.shape, classes).scatter(-1, labels[..., None].long(), 1)
 
 
 def label_scale(latent_dim: int) -> float:
@@ -38,7 +38,7 @@ class ProjectionHead(nn.Linear):
         self.embedding = nn.Parameter(torch.zeros(classes, channels))
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:  # type: ignore[override]
-        projection = (self.embedding[labels] * x.sum((2, 3))).sum(1, keepdim=True)
+        projection = (nn.functional.embedding(labels, self.embedding) * x.sum((2, 3))).sum(1, keepdim=True)
         return super().forward(x.flatten(1)) + projection
 
 

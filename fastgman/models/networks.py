@@ -47,7 +47,9 @@ def copy_of(module: AnyModule, device: torch.device | None = None, dtype: torch.
     for weight in copy.parameters():
         if not weight.is_leaf:  # TorchScript copies a weight as a function of the original
             weight.detach_().requires_grad_()
-    return copy.to(device, dtype)
+    if device is not None:
+        copy.to(device)  # users override this to move plain tensors, and often take no dtype and return nothing
+    return nn.Module.to(copy, device, dtype)
 
 
 def _generator(spec: RunSpec) -> nn.Sequential:
@@ -70,15 +72,13 @@ def _generator(spec: RunSpec) -> nn.Sequential:
 
 def built_in_discriminators(spec: RunSpec) -> nn.ModuleList:
     config, rates = spec.config, spec.dropout_rates
-    return nn.ModuleList(
-        _initialised(
-            discriminator(
-                spec.discriminator_layers(index), config.slope, rate if any(rates) else None, len(spec.classes)
-            ),
-            he_slope=config.slope if config.init == "he" else None,
-        )
-        for index, rate in enumerate(rates)
-    )
+    he_slope = config.slope if config.init == "he" else None
+    networks = nn.ModuleList()
+    for index, rate in enumerate(rates):
+        dropout = rate if any(rates) else None
+        network = discriminator(spec.discriminator_layers(index), config.slope, dropout, len(spec.classes))
+        networks.append(_initialised(network, he_slope))
+    return networks
 
 
 def discriminator(layers: Sequence[Layer], slope: float, dropout: float | None, classes: int = 0) -> nn.Sequential:

@@ -18,7 +18,7 @@ from ..method.boosting import Booster
 from ..method.game import Game
 from ..method.objectives import OBJECTIVES
 from ..method.penalties import PENALTIES, WeightedPenalty
-from ..method.probes import check_aggregate, check_objective
+from ..method.probes import checked_game
 from ..utils.devices import has_bf16
 from .layers import DIVERSE_SHAPES, LEAST_SIDE, Family, Layer, layers_for, rounded_rate
 
@@ -190,15 +190,11 @@ class RunSpec:
         """`like` gives the device and the dtype. A registered objective or aggregate is tried here."""
         config = self.config
         objective, aggregate = OBJECTIVES[config.objective], AGGREGATES[config.aggregate]
-        learns_lam = config.learns_lam
-        if aggregate.name not in AGGREGATES.built_in:
-            learns_lam &= check_aggregate(aggregate, config.discriminators, like)
         lam = config.lam_init if config.lam == "learned" else float(config.lam)
         lam = self.scheduled_at(steps_done).get("lam", lam) if aggregate.has_lam else 0.0
-        game = Game(objective, aggregate, config.epsilon, lam, learns_lam, config.lam_reward, self.new_booster(like))
-        if objective.name not in OBJECTIVES.built_in:
-            check_objective(game, config.discriminators, config.batch_size, like)
-        return game
+        booster = self.new_booster(like)
+        game = Game(objective, aggregate, config.epsilon, lam, config.learns_lam, config.lam_reward, booster)
+        return checked_game(game, config.discriminators, config.batch_size, like)
 
     def new_step(self, like: Tensor) -> StepSpec:
         config, game = self.config, self.new_game(like)

@@ -72,10 +72,10 @@ def dropout_masks(keys: Tensor, update: Tensor, levels: Tensor, masks: tuple[Out
 
 def gather(key: int, update: Tensor, data: Dataset, count: int, ranks: Ranks, mirror: bool = False) -> Tensor:
     """This rank's `count` samples of the update as the networks see them, or their int64 labels."""
-    places = key, update, count, len(data), ranks
-    samples = data[shuffled_indices(*places)]
+    selection = key, update, count, len(data), ranks
+    samples = data[shuffled_indices(*selection)]
     if mirror:
-        samples = torch.where(is_mirrored(*places)[:, None, None, None], samples.flip(-1), samples)
+        samples = torch.where(is_mirrored(*selection)[:, None, None, None], samples.flip(-1), samples)
     return samples if samples.dtype == torch.int64 else as_network_input(samples)
 
 

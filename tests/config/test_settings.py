@@ -36,6 +36,7 @@ def test_a_config_is_frozen():
         ("epsilon", 0.5, "< 0.5"),
         ("lam", "auto", "'learned'"),
         ("lam", float("inf"), "a finite number"),
+        ("lam", 1e300, "float32"),
         ("lr", 0, "> 0"),
         ("lr", float("nan"), "> 0"),
         ("betas", 0.9, "two values"),
@@ -77,6 +78,15 @@ def test_numpy_numbers_and_lists_make_the_same_config():
     assert {config} == {Config(width=32, lr=0.5, betas=(0.0, 0.9), lam=1.0)}
     assert type(config.width) is int
     assert pickle.loads(pickle.dumps(config)) == config
+
+
+def test_numpy_flags_vectors_tensors_and_sets_make_the_same_config():
+    points = np.array([[0, 0.5], [1e4, 0]], np.float32)
+    given = {"mirror": np.True_, "image_size": np.array([32, 48]), "lr": torch.tensor(0.5), "augment": {"cutout"}}
+    config = Config(**given, objective=np.str_("hinge"), schedule={"lr": points, "lam": torch.from_numpy(points)})
+    schedule = dict.fromkeys(("lr", "lam"), ((0, 0.5), (10_000, 0)))
+    wanted = Config(mirror=True, image_size=(32, 48), lr=0.5, augment="cutout", objective="hinge", schedule=schedule)
+    assert repr(config) == repr(wanted)
 
 
 def test_presets_stack_from_left_to_right_under_keywords():

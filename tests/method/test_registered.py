@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy
 
 from fastgman import Config, SettingError, register_aggregate, register_objective
 from fastgman.method.aggregates import AGGREGATES
@@ -69,6 +70,8 @@ def test_a_registered_objective_with_a_sign_takes_the_means_that_need_one():
         (lambda losses, lam: losses.argmax(), "got torch.int64"),
         (lambda losses: losses.mean(), "fails on tensors .* TypeError"),
         (lambda losses, lam: losses.detach().mean() + lam, "no gradient by the losses"),
+        (lambda losses, lam: losses.log().mean(), r"not finite for losses \[3\] in \[-1.*λ = 0.127"),
+        (lambda losses, lam: losses @ torch.ones(3, requires_grad=True), "weights of its own"),
     ],
 )
 def test_an_aggregate_that_does_not_fit_is_named_before_the_first_step(function, message):
@@ -82,6 +85,36 @@ def test_an_objective_that_does_not_fit_is_named_before_the_first_step(part):
     register_objective("misfit", **{"value": hinge, part: lambda real, fake: (real - fake).mean()})
     with pytest.raises(SettingError, match=rf"the {part} of the objective 'misfit' must map .* \[3\]; got .* \[\]"):
         small_trainer(objective="misfit")
+
+
+def test_a_mean_over_the_wrong_axis_is_named_when_the_batch_is_as_long_as_the_bank():
+    register_objective("misfit", lambda real, fake: (real - fake).mean(0))
+    with pytest.raises(SettingError, match="must map"):
+        small_trainer(objective="misfit", discriminators=4, batch_size=4)
+
+
+def test_a_wrong_sign_is_named():
+    register_objective("misfit", hinge, sign=1)
+    with pytest.raises(SettingError, match="registered with sign=1"):
+        small_trainer(objective="misfit")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_aggregate_is_tried_only_on_what_the_run_gives_it():
+    def picky(losses, lam):
+        shares = torch.stack([2 * losses.max().sigmoid(), 4 * lam])  # minimax losses are negative
+        return losses.mean() + 0 * binary_cross_entropy(shares, torch.ones_like(shares))  # it raises outside [0, 1]
+
+    register_aggregate("picky", picky)
+    assert small_trainer(aggregate="picky", lam=0.2).step().aggregate < 0
+
+
+def test_an_objective_may_view_its_logits_and_draw_noise():
+    def noisy(real, fake):
+        return hinge(real.view(-1).view_as(real), fake + torch.randn_like(fake))
+
+    register_objective("noisy", noisy)
+    check_parity(small_spec(objective="noisy"))
 
 
 @pytest.mark.parametrize(
