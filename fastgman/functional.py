@@ -12,7 +12,7 @@ from .utils.torch_internals import is_transformed
 
 __all__ = ["soft_mean", "squashed_log_loss"]
 
-_KIND, _LAM = one_of(*aggregates.MEANS), REAL_NUMBER
+_KIND = one_of(*aggregates.MEANS)
 _LONGEST_KERNEL_ROW = 4096  # the soft mean's kernel holds a row in registers
 
 
@@ -35,15 +35,14 @@ def soft_mean(values: Tensor, lam: Tensor | float, kind: str = "arithmetic") -> 
     """The "arithmetic", "geometric" or "harmonic" mean under the weights softmax(λ·values).
 
     Maps values [N] to a scalar, or any [..., N] to [...], in at least float32. λ = 0 gives the plain mean, a large λ
-    the maximum, and one far below 0 the minimum.
-    It is differentiable in `values` and in `lam`, which is one number. A geometric or harmonic mean of
-    values of both signs is NaN.
+    the maximum, and one far below 0 the minimum. It is differentiable in `values` and in `lam`, which is one number.
+    A geometric or harmonic mean of values of both signs is NaN.
     """
     _check_rows("values", values)
     _KIND.check("kind", kind)
     dtype = torch.promote_types(values.dtype, torch.float32)
     if not isinstance(lam, Tensor):
-        lam = values.new_full((), _LAM.check("lam", lam), dtype=dtype)
+        lam = values.new_full((), REAL_NUMBER.check("lam", lam), dtype=dtype)
     elif lam.numel() != 1:
         raise SettingError(f"lam must be one number; got a tensor of shape {tuple(lam.shape)}")
     lam = lam.reshape(()).to(values.device, dtype)

@@ -96,7 +96,7 @@ class Bank:
         for members, stack in self._stacks:
             stack.add_penalty(u[members], None if mixed else d_logits[members, blocks], blocks)
 
-        # A penalised image's input already holds its s, so in a weight's gradient it counts once.
+        # A penalised image's input is already scaled by its ∂loss/∂logit, so in a weight's gradient it counts once.
         plain = slice(MIXED) if mixed else slice(blocks.stop, MIXED)
         self._scale[:, plain] = d_logits[:, plain]
         if not mixed:

@@ -1,5 +1,6 @@
 """The generator, with its backward pass written out."""
 
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ class _Block(NamedTuple):
     statistics: Tensor
     x: Tensor
     activations: Tensor
-    delta: Tensor
+    delta: Tensor  # the gradient by x
 
     @property
     def norm(self) -> Norm:
@@ -37,22 +38,26 @@ class FusedGenerator:
             return flat.reserve([GENERATOR + name], shape, order)
 
         config, layers = spec.config, spec.generator_layers
+        new_map = partial(flat.feature_map, 1, config.batches, config.batch_size)
         self._ops = ops
         self._classes = len(spec.classes)
         projection = config.width, *layers[0].lo_res_size, config.latent_dim + self._classes
         self._project = reserve("project.weight", projection, (1, 2, 0, 3))
         self._blocks = [
             _Block(
-                reserve(f"norm{k}.weight", (lo_res,)),
-                reserve(f"norm{k}.bias", (lo_res,)),
-                reserve(f"conv{k}.weight", (lo_res, hi_res, 4, 4), CHANNELS_LAST),
-                *(flat.zeros(2, lo_res) for _ in range(2)),
-                *(flat.feature_map(1, config.batches, config.batch_size, size, lo_res) for _ in range(3)),
+                gain=reserve(f"norm{k}.weight", (lo_res,)),
+                shift=reserve(f"norm{k}.bias", (lo_res,)),
+                conv=reserve(f"conv{k}.weight", (lo_res, hi_res, 4, 4), CHANNELS_LAST),
+                running=flat.zeros(2, lo_res),
+                statistics=flat.zeros(2, lo_res),
+                x=new_map(size, lo_res),
+                activations=new_map(size, lo_res),
+                delta=new_map(size, lo_res),
             )
             for k, (hi_res, lo_res, size) in enumerate(layers)
         ]
         self._bias = reserve(f"conv{len(layers) - 1}.bias", (spec.channels,))
-        self._delta = flat.feature_map(1, config.batches, config.batch_size, spec.size, spec.channels)
+        self._delta = new_map(spec.size, spec.channels)
         self._images = flat.zeros(*self._delta.shape)
 
     def buffers(self) -> State:

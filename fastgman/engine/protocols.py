@@ -30,4 +30,8 @@ class Discriminators(Protocol):
     def backward(
         self, d_logits_critic: Tensor | None, d_logits_generator: Tensor | None, penalties_out: Tensor
     ) -> ImageGrads | None:
-        """From the first [N, 2, B] write the gradients and penalties. From the second [N, B] return the fakes'."""
+        """Go back through the last forward pass, for either player or both.
+
+        Given `d_logits_critic` [N, 2, B], write the weights' gradients and the penalties [N]. Given
+        `d_logits_generator` [N, B], return the gradients by the fakes.
+        """

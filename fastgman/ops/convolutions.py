@@ -97,15 +97,16 @@ def weight_gradient(
         scaled = hi_res if scale is None else hi_res * per_image(scale.to(hi_res.dtype))
         out.flatten(2).copy_((_patches(scaled) @ lo_res.flatten(1, -2)).mT)
         return
-    sides, smaller = (hi_res, lo_res), int(lo_res.numel() < hi_res.numel())
+    scales_lo_res = lo_res.numel() < hi_res.numel()  # either map will do, and the smaller costs less
     if scale is not None:  # repeated for each channel, so that a CPU multiplies in long runs
-        scale = per_image(scale.to(hi_res.dtype)).repeat(1, 1, 1, 1, 1, sides[smaller].shape[-1])
+        channels = (lo_res if scales_lo_res else hi_res).shape[-1]
+        scale = per_image(scale.to(hi_res.dtype)).repeat(1, 1, 1, 1, 1, channels)
     out.zero_()
     for chunk in chunks(hi_res, lo_res, looped):
-        parts = [side[chunk] for side in sides]
+        x, y = hi_res[chunk], lo_res[chunk]
         if scale is not None:
-            parts[smaller] = parts[smaller] * scale[chunk]
-        out[chunk[0]].add_(ConvLayout.of(parts[0]).weight_gradient(*parts))
+            x, y = (x, y * scale[chunk]) if scales_lo_res else (x * scale[chunk], y)
+        out[chunk[0]].add_(ConvLayout.of(x).weight_gradient(x, y))
 
 
 def sum_of_images(x: Tensor, scale: Tensor, out: Tensor) -> None:

@@ -20,15 +20,17 @@ _GROUPED_ELEMENTS = 2**18
 
 def chunks(hi_res: Tensor, lo_res: Tensor, looped: bool) -> Iterator[Chunk]:
     """Cover a pair of maps [G, S, ...]. A GPU takes them in one grouped call, unless each group is `looped` over."""
-    groups, blocks = together, at_once = hi_res.shape[:2]
+    groups, blocks = hi_res.shape[:2]
+    group_step, block_step = groups, blocks
     if hi_res.device.type == "cpu":
         _keep_heap_pages()
         elements = max(hi_res.numel(), lo_res.numel()) // groups
-        together = _CHUNK_ELEMENTS // elements if elements <= _GROUPED_ELEMENTS else 1
-        at_once = ceil(blocks / ceil(elements / _CHUNK_ELEMENTS))
-    together = 1 if looped else together
-    for group, block in product(range(0, groups, together), range(0, blocks, at_once)):
-        yield slice(group, group + together), slice(block, block + at_once)
+        group_step = _CHUNK_ELEMENTS // elements if elements <= _GROUPED_ELEMENTS else 1
+        block_step = ceil(blocks / ceil(elements / _CHUNK_ELEMENTS))
+    if looped:
+        group_step = 1
+    for group, block in product(range(0, groups, group_step), range(0, blocks, block_step)):
+        yield slice(group, group + group_step), slice(block, block + block_step)
 
 
 def suits_patches(hi_res: Tensor, lo_res: Tensor) -> bool:
