@@ -101,15 +101,15 @@ def test_a_trial_makes_up_floats_keeps_integers_and_leaves_the_real_arguments_al
     assert not out.any()
 
 
-def test_a_trial_keeps_a_scheduled_setting_within_its_range(kernels):
+def test_a_trial_gives_a_registered_aggregate_the_runs_own_lam(kernels):
     seen = []
 
-    def quantile(losses, lam):
+    def noting(losses, lam):
         seen.append(lam.detach().clone())
-        return losses.quantile(lam.detach())
+        return losses.mean() * lam
 
-    fastgman.register_aggregate("quantile", quantile)
-    trainer = small_trainer(aggregate="quantile", schedule={"lam": [(0, 0.5), (9, 1)]})
+    fastgman.register_aggregate("noting", noting)
+    trainer = small_trainer(aggregate="noting", schedule={"lam": [(0, 0.5), (9, 1)]})
     seen.clear()
     assert choices_of(trainer.fit(1), "loss") == {"kernel"}
     assert {float(lam) for lam in seen} == {0.5}
