@@ -70,7 +70,6 @@ class Scheduler:
         self._path = path
         self._tasks: list[_Task] = []
         self._dependencies = Dependencies()
-        self._between_tasks = _BetweenTasks(self._run_operator)
         self._in_task = False
 
     @contextmanager
@@ -79,10 +78,12 @@ class Scheduler:
         caller = cuda.current_stream()
         self._start = caller.record_event()
         self._idle.stream.wait_event(self._start)
+        self._between_tasks = _BetweenTasks(self._run_operator)
         try:
             with cuda.stream(self._idle.stream), self._between_tasks:
                 yield
         finally:
+            del self._between_tasks  # It refers back to this, and the cycle would keep the step's tensors alive.
             used = [lane for lane in (*self._path_lanes, *self._side_lanes) if lane.last is not None]
             for lane in (self._idle, *used):
                 caller.wait_stream(lane.stream)

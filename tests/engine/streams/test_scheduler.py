@@ -1,5 +1,7 @@
 """The step on several streams, checked without a GPU: no race, no early free, and the branches that are meant."""
 
+import gc
+import weakref
 from itertools import pairwise
 from unittest import mock
 
@@ -11,8 +13,10 @@ from hypothesis import strategies as st
 from fastgman.distributed.ranks import ALONE, Ranks
 from fastgman.engine.dispatch import branching
 from fastgman.engine.dispatch.implementations import TWINS
+from fastgman.engine.dispatch.plan import Plan
 from fastgman.engine.streams import dependencies, scheduler
 from fastgman.ops.access import Access
+from fastgman.utils.devices import CPU
 from tests.support.common import small_spec
 from tests.support.strategies import specs
 from tests.support.streams import Stream, Watcher, simulated_streams, watched_step
@@ -127,6 +131,22 @@ def test_the_check_finds_a_planted_early_free():
     with mock.patch.object(dependencies._Region, "storage", property(lambda _: shared, lambda *_: None), create=True):
         shared = torch.ones(1).untyped_storage()
         assert on_streams(step) == ["a buffer is freed while aten.sum.default may still use it"]
+
+
+def test_a_steps_tensors_are_freed_as_it_ends_without_the_garbage_collector():
+    """A capture turns the collector off, and would otherwise hold the memory of its warm-ups too."""
+    plan, done, made = Plan(CPU), torch.zeros(()), []
+
+    def step():
+        made.append(weakref.ref(plan.ops.task(lambda: torch.ones(3), [], [done]).untyped_storage()))
+
+    gc.disable()
+    try:
+        with simulated_streams():
+            branching.BranchedStep(plan, step, done, priority=False)()
+        assert made[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_an_error_leaves_no_branch_open():
