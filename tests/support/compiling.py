@@ -118,7 +118,8 @@ def check_launch(gpu, shared_needs, launch, kernel, grid, args, kwargs):
         shared_needs[key], used = compiled.metadata.shared, resources(compiled)
         blocks = [arg for name, arg in arguments.items() if name.startswith("BLOCK")]
         print(f"sm_{gpu.capability} {name}{check_wide_layer(name, compiled, arguments)} {blocks} {used}", flush=True)
-        waits = "griddepcontrol.wait" in compiled.asm["ptx"]
+        first = re.search(r"griddepcontrol\.wait|(ld|st|atom)\.global|cp\.async", compiled.asm["ptx"])
+        waits = first and first[0] == "griddepcontrol.wait"  # before it touches any memory
         assert waits or not compiled.metadata.launch_pdl, f"{name} does not wait for the previous kernel"
         assert used["STACK"] == 0, f"{name} with {blocks} spills registers"
     assert shared_needs[key] <= gpu.shared_bytes, f"{name} needs too much shared memory"
