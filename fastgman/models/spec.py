@@ -23,6 +23,7 @@ from ..utils.devices import has_bf16
 from .layers import DIVERSE_SHAPES, LEAST_SIDE, Family, Layer, layers_for, rounded_rate
 
 _AUTO_RATE_DIVISOR = 3  # discriminator_lr="auto" is lr over this
+_MOST_PIXELS_AT_FULL_RATE = 7 * 7  # of the map that a discriminator's head reads
 
 
 class AdamSpec(NamedTuple):
@@ -157,7 +158,8 @@ class RunSpec:
         """
         if self.discriminators is not None:
             return 1.0
-        return LEAST_SIDE**2 / prod(self.generator_layers[0].lo_res_size)
+        pixels = prod(self.generator_layers[0].lo_res_size)
+        return 1.0 if pixels <= _MOST_PIXELS_AT_FULL_RATE else LEAST_SIDE**2 / pixels
 
     @property
     def initial_raw_lam(self) -> float:

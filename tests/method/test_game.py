@@ -161,7 +161,7 @@ def test_the_order_of_updates_the_critics_rate_and_clipping(backend, update, cri
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("rate", [{"discriminator_lr": 0.01}, {"schedule": {"lr": [(0, 0.03), (9, 0)]}}])
-@pytest.mark.parametrize(("size", "share"), [((32, 32), 1), ((24, 40), 16 / 60)])
+@pytest.mark.parametrize(("size", "share"), [((56, 56), 1), ((24, 40), 16 / 60)])
 def test_a_heads_rate_falls_with_the_pixels_of_the_smallest_map(backend, rate, size, share):
     """Adam's first step is the rate."""
     spec = small_spec((1, *size), diverse=True, conditional=True, **rate)

@@ -110,7 +110,7 @@ def equals_the_reference(folder):
         {"lam": "learned", "penalty": None},
         {"lam": 30.0, "aggregate": "harmonic", "penalty": "r1+r2", "diverse": True, "split_batch": False},
         {"objective": "wasserstein", "penalty": "gp", "update": "alternating", "critic_steps": 2},
-        {"aggregate": "f-boost", "critic_steps": 2, "shape": (1, 24, 16)},
+        {"aggregate": "f-boost", "critic_steps": 2, "shape": (1, 24, 40)},
         {"objective": "relativistic", "conditional": True, "augment": AUGMENTATIONS, "mirror": True, "lam_lr": 0.1},
         {"aggregate": "soft median", "schedule": {"lr": [(0, 1e-3), (4, 0)], "penalty_weight": [(0, 0), (2, 1)]}},
     ):
