@@ -139,6 +139,17 @@ def _map_tiles(product: Product, gpu: Gpu) -> list[Tile]:
     return tiles
 
 
+def _strip_tiles(product: Product, gpu: Gpu) -> list[Tile]:
+    """A strip loads one row more than it makes, so strips are as long as they can be while they fill the GPU."""
+    shape = product.shape
+    if shape.hi_channels > 4 or shape.lo_channels > 128:  # The whole weight must fit in one tile.
+        return []
+    tile = Tile(64, 16, block_size(2 * shape.lo_channels, 16, 256), strip=shape.height + 1)
+    (tiles_m, _, groups), _ = product.schedule(tile)
+    strips = cdiv(4 * gpu.multiprocessors, tiles_m * groups)
+    return [tile._replace(strip=max(cdiv(tile.strip, strips), 3))]
+
+
 def _wgrad_tiles(product: Product, gpu: Gpu) -> list[Tile]:
     m, n, _ = product.sizes()
     if product.float32:
@@ -173,12 +184,14 @@ def _usable(tiles: list[Tile], product: Product, gpu: Gpu) -> list[Tile]:
 
 
 def tiles_to_time(product_of: Callable[..., Product], *args: Any) -> list[Tile]:
-    """What the plan times beside the rule's choice: close rivals, and another form of a scaled weight gradient."""
+    """What the plan times beside the rule's choice: close rivals, and any other form of the kernel."""
     product, gpu = product_of(*args), gpu_of(args[0])
     best, *runners_up = ranked_tiles(product, gpu)[:3]
     tiles = [tile for tile in runners_up if _cost(product, tile, gpu) <= _CLOSE * _cost(product, best, gpu)]
     if product.kind != "wgrad" and best.block_m == 128 and best.block_n <= 32:  # A thin tile has room for more rows.
         tiles += _usable([best._replace(block_m=256)], product, gpu)
+    if product.to_image and not product.float32:
+        tiles += _usable(_strip_tiles(product, gpu), product, gpu)
     if product.scaled and not product.float32:
         plain = ranked_tiles(product._replace(scaled=False, bias=False), gpu)[0]
         if product.narrow:  # Its patches pass through registers anyway.

@@ -24,6 +24,7 @@ class Tile(NamedTuple):
     programs: int = 0  # A weight gradient splits its sum until it has at most this many programs.
     prescales: bool = False  # A launch before it scales the low-resolution map, and sums it for the bias.
     scales_patches: bool = False  # It scales the patches instead, and one more column of them serves the bias.
+    strip: int = 0  # Each program of a transpose to an image walks down this many rows. See transpose_strips.py.
 
     @property
     def launch_args(self) -> dict[str, int]:
@@ -54,6 +55,7 @@ class Product(NamedTuple):
     float32: bool
     scaled: bool = False  # The weight gradient has a factor for each image.
     bias: bool = False  # It also finds the bias's gradient.
+    to_image: bool = False  # The transpose makes an image, so it has no activation and no batch norm.
 
     @classmethod
     def of(cls, kind: Literal["conv", "transpose", "wgrad"], hi_res: Tensor, lo_res: Tensor) -> "Product":
@@ -81,6 +83,11 @@ class Product(NamedTuple):
 
     def schedule(self, tile: Tile) -> tuple[tuple[int, int, int], int]:
         """The grid of the launch, and the steps of each program's loop."""
+        if tile.strip:
+            shape = self.shape
+            corners_in_a_row = shape.blocks * (shape.width + 1) * shape.batch
+            strips = cdiv(shape.height + 1, tile.strip)
+            return (cdiv(corners_in_a_row, tile.block_m), strips, self.groups), tile.strip + 1
         m, n, k = self.sizes(tile.all_phases)
         tiles_m, tiles_n, steps = cdiv(m, tile.block_m), cdiv(n, tile.block_n), cdiv(k, tile.block_k)
         if self.kind != "wgrad":

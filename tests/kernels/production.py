@@ -62,11 +62,12 @@ def launch_all():
 
 
 def launch_other_forms():
-    """Of the discriminators' weight gradients, which the plan times against the rule's choice."""
-    for name, args in calls_of_a_step(WORKLOADS["mnist"]).values():
-        for tile in kernel_module(name).variants(*args):
-            if tile.prescales or tile.scales_patches:
-                load_kernel(name)(*args, tile=tile)
+    """Of the scaled weight gradients and the image's layers, which the plan times against the rule's choice."""
+    for workload in ("mnist", "large"):
+        for name, args in calls_of_a_step(WORKLOADS[workload]).values():
+            for tile in kernel_module(name).variants(*args):
+                if tile.strip or (workload == "mnist" and (tile.prescales or tile.scales_patches)):
+                    load_kernel(name)(*args, tile=tile)
 
 
 def launch_first_maps():

@@ -108,6 +108,23 @@ def test_the_other_forms_of_a_scaled_weight_gradient(hi_res, lo_res, has_bias):
         check("weight_gradient", *args, tile=tile._replace(programs=programs))
 
 
+@pytest.mark.parametrize(
+    ("channels", "lo_res", "size"), [(1, 32, (4, 4)), (3, 24, (5, 3)), (4, 128, (2, 3)), (3, 4, (7, 2))]
+)
+def test_the_other_form_of_a_transpose_to_an_image(channels, lo_res, size):
+    y, weight = zeros(2, 3, *size, 9, lo_res)[:, 1:], zeros(2, lo_res, 4, 4, channels)
+    x = zeros(2, 2, 2 * size[0], 2 * size[1], 9, channels)
+    calls = {
+        "conv_transpose": (y, weight, x),
+        "transpose_tanh": (y[:1].contiguous(), weight[:1], zeros(channels).float(), x[:1].float()),
+    }
+    for name, args in calls.items():
+        (tile,) = [tile for tile in kernel_module(name).variants(*args) if tile.strip]
+        for strip in (tile.strip, size[0] + 1):
+            check(name, *args, tile=tile._replace(strip=strip))
+    assert not any(tile.strip for tile in kernel_module("conv_transpose").variants(y, weight, x, Activation(0.2, x)))
+
+
 @pytest.mark.parametrize(("size", "channels", "length"), [((5, 5), 24, 17), ((6, 12), 3, 5), ((2, 3), 16, 1100)])
 def test_a_first_map_of_any_size(size, channels, length):
     x, weight = zeros(1, 2, *size, 35, channels), zeros(*size, channels, length)
