@@ -218,7 +218,7 @@ def main() -> int:
     else:
         # Stages that run singly on the same GPU, torch and code gather in one file.
         about = provenance()
-        name = f"{about['card']['name']} torch {torch.__version__} {about['code_hash']}".lower()
+        name = f"{about['gpu']['name']} torch {torch.__version__} {about['code_hash']}".lower()
         path = (args.out or ROOT / "bench" / "results") / f"{re.sub(r'[^a-z0-9.]+', '-', name)}.json"
     return 0 if run_stages(chosen, path, args.seconds, _processes(device)) else 1
 

@@ -26,13 +26,13 @@ def provenance() -> dict[str, Any]:
     return {
         "date": datetime.now(UTC).date().isoformat(),
         "code_hash": code_hash(),
-        "card": _card() if torch.cuda.is_available() else None,
+        "gpu": _gpu() if torch.cuda.is_available() else None,
         "cpu": {"capability": torch.backends.cpu.get_cpu_capability(), "threads": torch.get_num_threads()},
         "versions": installed_versions(),
     }
 
 
-def _card() -> dict[str, Any]:
+def _gpu() -> dict[str, Any]:
     try:
         pynvml.nvmlInit()
         driver = pynvml.nvmlSystemGetDriverVersion()
