@@ -71,7 +71,7 @@ def test_a_registered_objective_with_a_sign_takes_the_means_that_need_one():
         (lambda losses: losses.mean(), "fails on tensors .* TypeError"),
         (lambda losses, lam: losses.detach().mean() + lam, "no gradient by the losses"),
         (lambda losses, lam: losses.log().mean(), r"not finite for losses \[3\] in \[-1.*λ = 0.127"),
-        (lambda losses, lam: losses @ torch.ones(3, requires_grad=True), "weights of its own"),
+        (lambda losses, lam: losses @ torch.ones(3, device=losses.device, requires_grad=True), "weights of its own"),
     ],
 )
 def test_an_aggregate_that_does_not_fit_is_named_before_the_first_step(function, message):

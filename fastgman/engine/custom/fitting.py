@@ -20,6 +20,7 @@ _CALLED_AS = {
     True: "must take labels, since conditional=True calls it as net(x, labels)",
     False: "is called with one input, and gets labels too only with conditional=True",
 }
+_LEFT_ON_THE_CPU = re.compile(r"same device|Input type \(torch\.cuda\.\w+\) and weight type \(torch\.(?!cuda)")
 _OTHER_FLOATS = re.compile(r"\b(double|half|b?float16|float64)\b", re.IGNORECASE)  # as torch's errors name them
 
 
@@ -84,6 +85,11 @@ def _explained(probe: Probe, error: Exception) -> SettingError:
         )
     labels = f", with int64 labels of shape {probe.shape[:1]}" if probe.classes else ""
     failure = f"{probe.name} fails on an input of shape {probe.shape}{labels}: {type(error).__name__}: {error}"
+    if _LEFT_ON_THE_CPU.search(str(error)):
+        return SettingError(
+            f"{failure}. It computes with weights that are not its own, which stay on the CPU; "
+            "keep layers in attributes or an nn.ModuleList, and tensors in buffers"
+        )
     if _OTHER_FLOATS.search(str(error)):
         return SettingError(f"{failure}. fastgman's copy has float32 weights, so its forward must keep to that type")
     return _InputError(failure)

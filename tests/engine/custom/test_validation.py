@@ -289,4 +289,5 @@ FLOATS = torch.rand(20, 3, 16, 16, generator=seeded())
 )
 def test_a_generator_that_cannot_reach_the_data_is_named(last, data, reach):
     said = said_by(lambda: trainer_of(ending_in(last), data=data))
+    said = [message for message in said if "CUDA graph" not in message]  # validate_args waits for a GPU
     assert [f"stay within {reach}" in message for message in said] == ([True] if reach else [])
