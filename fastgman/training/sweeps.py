@@ -99,7 +99,7 @@ def sweep(
     steps = integer(1).check("steps", steps)
     every = (integer(1) | OFF).check("evaluate_every", evaluate_every) or max(steps // _EVALUATIONS, 1)
     unscored = FitOptions(steps, keep_every=(integer(1) | OFF).check("keep_every", keep_every))
-    if evaluator is not None and not (hasattr(evaluator, "score") and hasattr(evaluator, "identity")):
+    if not isinstance(evaluator, Scorer | None):
         raise SettingError(f"evaluator must be a fastgman.Evaluator, or have its score and identity; got {evaluator!r}")
     jobs = plan_jobs(variants, seeds, folder, generator=generator, discriminators=discriminators)
     lanes = _lanes_for(jobs, side_by_side, where)
