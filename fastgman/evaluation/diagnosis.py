@@ -19,7 +19,7 @@ from ..runs.run import Run
 from ..utils.devices import deterministic_mode, seeded
 from ..utils.files import Output
 from ..utils.tables import aligned
-from .judging import COUNT, Draws, Shown, game_of, judged, logits_of
+from .judging import COUNT, Draws, Shown, discriminators_of, game_of, judged, logits_of
 from .subjects import OWN_DATA, Data, RunLike, as_run, data_for, labels_for
 
 
@@ -132,7 +132,7 @@ def diagnose(
 
 def _logits_and_products(run: Run, fakes: Shown, seed: int) -> tuple[Tensor, Tensor]:
     """float64 logits [N, n], and for each fake the inner products [n, N, N] of the logits' gradients by it."""
-    networks = [network.to(run.device) for network in run.discriminators()]
+    networks = discriminators_of(run)
     for weight in (weight for network in networks for weight in network.parameters()):
         weight.requires_grad_(False)  # A traced module has no requires_grad_ of its own.
     all_logits, products = [], []

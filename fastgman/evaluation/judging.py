@@ -109,9 +109,17 @@ def check_finite(run: Run) -> None:
         raise DivergenceError("a run's networks, in evaluation mode", run.steps)
 
 
+def discriminators_of(run: Run) -> list[torch.nn.Module]:
+    """On the run's device. The built-in ones are faster with channels last, which a user's module may not survive."""
+    networks = [network.to(run.device) for network in run.discriminators()]
+    if "discriminators" in run.spec.own_networks:
+        return networks
+    return [network.to(memory_format=torch.channels_last) for network in networks]
+
+
 def logits_of(run: Run, shown: Shown, seed: int) -> Tensor:
     """float64 [N, n], without dropout or augmentation. The seed serves own discriminators that always add noise."""
-    networks = [network.to(run.device) for network in run.discriminators()]
+    networks = discriminators_of(run)
     batches = shown.batches(run, "discriminators")
     with seeded(seed, run.device), torch.no_grad():
         logits = [torch.stack([judged(each, *batch) for each in networks]) for batch in batches]
