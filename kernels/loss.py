@@ -95,26 +95,30 @@ def loss_kernel(
     OBJECTIVE: tl.constexpr = RULES.objective
     AGGREGATE: tl.constexpr = RULES.aggregate
     BOUNDARY: tl.constexpr = RULES.boundary
+    BLOCK_M: tl.constexpr = RULES.block_m
+    BLOCK_N: tl.constexpr = RULES.block_n
     if tl.program_id(0) == 0:
-        each = tl.arange(0, RULES.block_m)
+        each = tl.arange(0, BLOCK_M)
         exists = each < RULES.count
         value_sums = tl.zeros(each.shape, tl.float32)
         loss_sums = tl.zeros(each.shape, tl.float32)
-        real_sums = tl.zeros(each.shape, tl.float32)
-        fake_sums = tl.zeros(each.shape, tl.float32)
+        # These two are reduced after the loop. Triton 3.6 cannot compile a loop that sums a plain load for two uses.
+        real_acc = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
+        fake_acc = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
         for start in range(0, RULES.batch, RULES.block_n):
             r, f, rows, columns, mask = _load_logits(real, fake, start, RULES)
             value, grad_r, grad_f, loss, loss_grad = objective_terms(r, f, squash, OBJECTIVE)
             value_sums += tl.sum(tl.where(mask, value, 0.0), 1)
             loss_sums += tl.sum(tl.where(mask, loss, 0.0), 1)
-            real_sums += tl.sum(r, 1)
-            fake_sums += tl.sum(f, 1)
+            real_acc += r
+            fake_acc += f
             if d_logits_critic is not None:
                 real_ptr = d_logits_critic + 2 * rows * RULES.batch + columns
                 tl.store(real_ptr, -grad_r / RULES.batch, mask=mask)
                 tl.store(real_ptr + RULES.batch, -grad_f / RULES.batch, mask=mask)
 
         if d_logits is not None:
+            real_sums, fake_sums = tl.sum(real_acc, 1), tl.sum(fake_acc, 1)
             raw = tl.load(raw_lam)
             sharpness = -log_sigmoid(-raw) if RULES.learns_lam else setting_value(fixed_lam, fixed_lam_ptr)
             total, grad_losses, grad_lam, shares = aggregate_of(loss_sums / RULES.batch, exists, sharpness, AGGREGATE)
