@@ -166,7 +166,7 @@ def _wgrad_tiles(product: Product, gpu: Gpu) -> list[Tile]:
 
 def _warps(block_m: int, block_n: int, gpu: Gpu) -> int:
     """The fewest whose registers hold the tile. Hopper's wgmma needs none for the operands."""
-    return 4 if block_m * block_n <= (128 * 128 if gpu.capability == 90 else 128 * 64) else 8
+    return 4 if block_m * block_n <= (128 * 128 if gpu.capability == 90 else 64 * 64) else 8
 
 
 def _stage_bytes(product: Product, tile: Tile) -> int:
