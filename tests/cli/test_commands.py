@@ -44,7 +44,7 @@ def test_flags_make_the_same_config_as_python():
     ("arguments", "message"),
     [
         ("train --width 20", "width must be a multiple of 16"),
-        ("train --lam big", "lam must be a finite number, or 'learned'; got 'big'"),
+        ("train --lam big", "lam must be a finite number that float32 holds, or 'learned'; got 'big'"),
         ("train --lr -1", "lr must be a number > 0"),
         ("train --mirror maybe", "mirror must be"),
         ("train --schedule lr", "NAME=STEP:VALUE"),
