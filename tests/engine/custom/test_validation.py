@@ -259,7 +259,10 @@ def test_that_auto_means_no_penalty_is_said_once():
 
 
 def test_a_registered_aggregate_is_traced_with_a_lam_that_the_run_has():
-    fastgman.register_aggregate("quantile", lambda losses, lam: losses.quantile(lam))
+    def quantile(losses, lam):
+        return losses.sort().values.gather(0, (lam * len(losses)).floor().long().view(1)).sum()
+
+    fastgman.register_aggregate("quantile", quantile)
     config = Config(**SMALL, aggregate="quantile", lam=0.5)
     assert said_by(lambda: Trainer(noise_images(), config, progress=False)) == []
 

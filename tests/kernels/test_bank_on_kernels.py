@@ -10,9 +10,7 @@ from fastgman.engine.dispatch import plan as plans
 from fastgman.engine.dispatch.availability import load_kernel
 from fastgman.nn import DiscriminatorBank, stack_module
 from fastgman.ops import Ops
-from tests.support.common import DEVICE, assert_near, needs_triton
-
-pytestmark = needs_triton
+from tests.support.common import DEVICE, assert_near
 
 TOLERANCE = 1e-4 if DEVICE.type == "cpu" else 2e-3  # cuDNN uses TF32 by default
 
