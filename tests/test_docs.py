@@ -18,7 +18,8 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    fit = Trainer.fit
+    fit, sweep = Trainer.fit, fastgman.sweep
+    monkeypatch.setattr(fastgman, "sweep", lambda *args, steps, **options: sweep(*args, steps=min(steps, 2), **options))
     monkeypatch.setattr(Trainer, "fit", lambda trainer, steps, **options: fit(trainer, min(steps, 2), **options))
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {})
