@@ -159,8 +159,9 @@ class RunFolder:
     def draw(self, run: Run) -> None:
         """The grid of samples, and the curves."""
         if self._shown != run.steps:
+            picture = preview(run, self._samples)  # first, so that the training thread has the cores to itself
             self._background.submit(self._write_curves)
-            self._background.submit(self._write_grid, preview(run, self._samples), run.steps)
+            self._background.submit(self._write_grid, picture, run.steps)
 
     @contextmanager
     def _opened(self) -> Iterator[None]:
