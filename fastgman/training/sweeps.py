@@ -135,7 +135,7 @@ def sweep(
             )
         if trainer.steps > steps:
             raise RunError(f"{job.path} is already at step {trainer.steps:,}, past this sweep's {steps:,}")
-        is_scored = evaluator is not None or makes_images(trainer.snapshot())
+        is_scored = scorer is not None and (scorer is evaluator or makes_images(trainer.snapshot()))
         yield trainer.steps
         try:
             with closing(trainer.stepping(scored if is_scored else unscored, stops)) as remaining:
